@@ -1,0 +1,1 @@
+"""Volumes and their formats, boxes, targets, augmentation and sampling."""

@@ -1,0 +1,24 @@
+"""The Python API. Names load on first use, so importing this package costs nothing."""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "InputError": ".errors",
+    "train": ".training.api",
+    "predict": ".inference.api",
+    "evaluate": ".analysis.api",
+    "segment": ".analysis.api",
+    "load_model": ".networks.loading",
+    "load_network": ".networks.loading",
+    "export": ".networks.onnx.exporter",
+    "jvp": ".training.derivatives",
+    "hvp": ".training.derivatives",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)

@@ -1,0 +1,1 @@
+"""Graphs as wholes: their order, their derivatives, and checks of those."""

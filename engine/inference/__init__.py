@@ -1,0 +1,1 @@
+"""Prediction of whole volumes, tile by tile."""

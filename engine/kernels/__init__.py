@@ -1,0 +1,1 @@
+"""Generated vector code on plain memory, and the threads that run it."""

@@ -1,0 +1,1 @@
+"""Layers, presets, network formats and the model file."""
