@@ -1,0 +1,230 @@
+"""Every setting of a training run, from a TOML file, flags or Python."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import tomli_w
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from ...datasets.pairing import locate, pair
+from ..errors import InputError, suggest
+
+MAX_BYTES = 4 << 20
+
+
+def _split(value: Any) -> Any:
+    """Flags give lists as '1,2,3', and a single item stands for a list of one."""
+    if isinstance(value, str):
+        return [word.strip() for word in value.split(",")] if value not in ("", "none") else []
+    return [value] if isinstance(value, int | float) else value
+
+
+def _split_offsets(value: Any) -> Any:
+    return value.split(";") if isinstance(value, str) and value not in ("short", "long") else value
+
+
+def _seconds(value: Any) -> Any:
+    match = isinstance(value, str) and re.fullmatch(r"([\d.]+) *([smh])", value)
+    return float(match[1]) * {"s": 1, "m": 60, "h": 3600}[match[2]] if match else value
+
+
+def _text(value: Any) -> Any:
+    return str(value) if isinstance(value, Path) else value
+
+
+Listed = BeforeValidator(_split)
+Size = Annotated[tuple[PositiveInt, PositiveInt, PositiveInt], Listed]
+Offset = Annotated[tuple[int, int, int], Listed]
+Share = Annotated[float, Field(ge=0, le=1)]
+Source = Annotated[str | np.ndarray, BeforeValidator(_text)]
+Channels = Source | list[Source]
+Augmentation = Literal[
+    "flip", "transpose", "rotate", "scale", "elastic", "intensity", "gamma", "noise", "blur", "misalign", "missing"
+]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise InputError(f"There is no setting '{key}'. {suggest(key, [*cls.model_fields, *_SHORTHANDS])}")
+        return given
+
+
+class Labelled(_Table):
+    """One image with its labels. Each source is an address or an array."""
+
+    image: Channels | dict[str, Channels]
+    """A volume, a list of volumes to stack as channels, or a table of those by the network's input names."""
+    label: Source
+    mask: Source | None = None
+    """Of the label's shape; voxels that are not 0 count."""
+    offset: Literal["centre"] | Offset | None = None
+    """Where a label crop lies in a larger image. With 'centre', the voxels at (n - 1) // 2 coincide."""
+
+
+class Config(_Table):
+    """A setting left at None is chosen from the data."""
+
+    out: Annotated[str, BeforeValidator(_text)]
+    volumes: list[Labelled] = Field(min_length=1)
+    validation: list[Labelled] = []
+    holdout: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+    """The share of `volumes` kept for validation when `validation` is empty. 0 trains on everything."""
+    axes: str | None = None
+    voxel_size: Annotated[tuple[PositiveFloat, PositiveFloat, PositiveFloat], Listed] | None = None
+    channels: Annotated[tuple[NonNegativeInt, ...], Listed] | None = None
+    normalize: str | None = None
+
+    task: Literal["classes", "affinities", "values"] | None = None
+    zero: Literal["background", "unlabelled"] | None = None
+    ignore: int | None = None
+    boundary: bool = False
+    """Classes as ZNN has them: the two channels [label > 0, label = 0], whatever the ids."""
+    offsets: Annotated[Literal["short", "long"] | tuple[Offset, ...], BeforeValidator(_split_offsets)] | None = None
+    """An affinity channel joins voxel v to v + offset. 'short' is (-1, 0, 0), (0, -1, 0), (0, 0, -1)."""
+
+    net: Annotated[str, BeforeValidator(_text)] = "unet"
+    widths: Annotated[tuple[PositiveInt, ...], Listed] | None = None
+    weights: Annotated[str, BeforeValidator(_text)] | None = None
+    """A model whose weights start the layers of the same names; other layers start at random."""
+    patch: Size | None = None
+    output_patch: Size | None = None
+    batch: PositiveInt | None = None
+    mirror: bool = True
+    """Whether patches may see a mirror image beyond the faces. If not, labels too near a face go unused."""
+    augment: Annotated[tuple[Augmentation, ...], Listed] | None = None
+
+    loss: Annotated[tuple[Literal["square", "square-square", "binomial", "softmax", "dice"], ...], Listed] | None = None
+    """Several are added."""
+    malis: Literal["plain", "constrained"] | None = None
+    balance: Literal["auto", "none", "global", "patch"] = "auto"
+    """'global' and 'patch' are ZNN's weights. Only 'auto' also draws more patches from rare classes."""
+    reduction: Literal["labelled", "patch"] = "labelled"
+    """The loss is summed, then divided by the number of labelled output voxels, or of all output voxels."""
+
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    rate: PositiveFloat | None = None
+    momentum: Share = 0.9
+    weight_decay: NonNegativeFloat | None = None
+    schedule: Literal["decay", "step"] = "decay"
+    """'decay' warms up, then falls to 0 at the budget's end. 'step' only anneals."""
+    anneal_factor: Share = 1.0
+    anneal_every: PositiveInt = 100
+    average: bool = True
+    """Whether the model is a moving average of the weights."""
+    seed: NonNegativeInt = 0
+    dtype: Literal["float32", "float64"] = "float32"
+    algorithm: Literal["direct", "winograd", "fft"] | None = None
+
+    minutes: PositiveFloat | None = None
+    steps: PositiveInt | None = None
+    save_every: Annotated[NonNegativeFloat, BeforeValidator(_seconds)] = 60.0
+    threads: PositiveInt | None = None
+    profile: bool = False
+    dry_run: bool = False
+
+    @model_validator(mode="after")
+    def _refuse_conflicts(self) -> "Config":
+        for first, second in ("minutes", "steps"), ("patch", "output_patch"):
+            if getattr(self, first) and getattr(self, second):
+                raise InputError(f"Give either {first} or {second}, not both.")
+        if self.schedule != "step" and self.anneal_factor != 1:
+            raise InputError("anneal_factor belongs to schedule = 'step'. Set that too, or leave it out.")
+        if self.loss == ():
+            raise InputError("loss is empty. Name a loss, or leave it out.")
+        return self
+
+    def as_table(self) -> dict[str, Any]:
+        """The settings as plain data. An array stands as a description of itself."""
+        return self.model_dump(mode="json", exclude_none=True, fallback=lambda array: f"<array {array.shape}>")
+
+    def as_toml(self) -> str:
+        return tomli_w.dumps(self.as_table())
+
+
+FREE_ON_RESUME = ("out", "minutes", "steps", "save_every", "threads", "profile", "dry_run")
+_GROUPS = {
+    "volumes": ("image", "label", "mask", "label_offset"),
+    "validation": ("val_image", "val_label", "val_mask", "val_label_offset"),
+}
+_SHORTHANDS = [key for keys in _GROUPS.values() for key in keys]
+_RIVALS = {"minutes": "steps", "steps": "minutes", "patch": "output_patch", "output_patch": "patch"}
+
+
+def make_config(file: str | Path | None = None, **given: Any) -> Config:
+    """Settings from a TOML file and from keywords, which win. A keyword that is None is not given.
+
+    `image`, `label`, `mask` and `label_offset` (lists or patterns) are shorthand for `volumes`, and the same
+    with `val_` in front for `validation`.
+    """
+    given = {key: value for key, value in given.items() if value is not None}
+    settings = _read(Path(file)) if file else {}
+    for key in given:
+        settings.pop(_RIVALS.get(key, key), None)
+    for group, keys in _GROUPS.items():
+        if keys[0] in given:
+            settings.pop(group, None)
+    settings = _anchor(settings, Path(file or ".").parent) | _anchor(given, Path())
+    for group, keys in _GROUPS.items():
+        if any(key in settings for key in keys):
+            if group in settings:
+                raise InputError(f"Volumes are given both as [[{group}]] and as {', '.join(keys[:3])}. Use one form.")
+            settings[group] = pair(*(settings.pop(key, None) for key in keys))
+    try:
+        return Config(**settings)
+    except ValidationError as error:
+        raise InputError(_explain(error.errors()[0])) from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES >> 20} MB, too large for a config. Volumes go to --image.")
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"Cannot read {path} as a TOML config in UTF-8: {error}") from None
+
+
+def _anchor(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Make paths absolute, so that the config as run means the same from any folder."""
+
+    def anchor(key: str, value: Any) -> Any:
+        if key in _GROUPS and isinstance(value, list):
+            return [_anchor(table, folder) if isinstance(table, dict) else table for table in value]
+        if key == "net":  # Presets have neither a suffix nor a file.
+            return locate(value, folder) if "." in str(value) or (folder / str(value)).exists() else value
+        is_path = key.removeprefix("val_") in ("out", "weights", "image", "label", "mask")
+        return locate(value, folder) if is_path else value
+
+    return {key: anchor(key, value) for key, value in settings.items()}
+
+
+def _explain(error: Any) -> str:
+    if isinstance(cause := error.get("ctx", {}).get("error"), InputError):
+        return str(cause)
+    name = ".".join(part for part in error["loc"] if isinstance(part, str) and part.isidentifier())
+    if error["type"] != "missing":
+        return f"{name} cannot be {error['input']!r}. {error['msg']}."
+    if isinstance(error["loc"][-1], int):
+        return f"{name} needs three numbers, Z,Y,X."
+    remedy = {"out": "Name a run folder with --out.", "volumes": "Give --image and --label."}.get(name, "Add it.")
+    return f"The setting '{name}' is missing. {remedy}"
