@@ -1,0 +1,17 @@
+"""What an affinity channel means: the edge between voxel v and voxel v + offset, stored at v."""
+
+from collections.abc import Sequence
+
+Offsets = Sequence[Sequence[int]]
+Slices = tuple[slice, ...]
+
+NEAREST = ((-1, 0, 0), (0, -1, 0), (0, 0, -1))
+
+
+def ends(shape: Sequence[int], offset: Sequence[int]) -> tuple[Slices, Slices]:
+    """The voxels v and v + offset, for every edge with both ends inside `shape`."""
+
+    def side(sign: int) -> Slices:
+        return tuple(slice(max(0, -sign * d), max(0, n - max(0, sign * d))) for n, d in zip(shape, offset, strict=True))
+
+    return side(1), side(-1)
