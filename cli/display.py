@@ -1,0 +1,87 @@
+"""What the commands show: results on stdout; messages and progress on stderr."""
+
+import json
+import logging
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Table
+from rich.text import Text
+
+from ..engine.progress import log
+
+LINE_EVERY = 10.0  # Seconds between lines of progress when stderr is a log.
+
+
+def show_json(result: Any) -> None:
+    print(json.dumps(result))
+
+
+def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    """Print a table whose first column is a name. Cells are plain text, never markup."""
+    table = Table(title=Text(title) if title else None, title_justify="left", box=None, pad_edge=False)
+    for i, column in enumerate(columns):
+        table.add_column(Text(column), justify="right" if i else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(str(cell)) for cell in row))
+    console = Console()
+    (console if console.is_terminal else Console(width=200)).print(table)
+
+
+def show_error(message: str) -> None:
+    Console(stderr=True).print(Text.assemble(("Error: ", "bold red"), message), soft_wrap=True)
+
+
+class _Reporter(logging.Handler):
+    """Shows the engine's log. Progress becomes bars on a terminal, and a line now and then elsewhere."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.console = Console(stderr=True)
+        name, detail = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[detail]}"))
+        columns = (name, BarColumn(20), TaskProgressColumn(), TimeRemainingColumn(), detail)
+        self.bars = Progress(*columns, console=self.console, transient=True, refresh_per_second=2, redirect_stdout=False)
+        self.tasks: dict[str, TaskID] = {}
+        self.shown: dict[str, float] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if progress := getattr(record, "progress", None):
+            (self.bar if self.console.is_terminal else self.line)(*progress)
+        elif record.levelno >= logging.INFO:
+            prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+            self.console.print(Text.assemble((prefix, "yellow"), record.getMessage()), soft_wrap=True)
+
+    def bar(self, name: str, done: float, total: float | None, detail: str) -> None:
+        if name not in self.tasks:
+            self.tasks[name] = self.bars.add_task(name, total=total, detail=detail)
+            self.bars.start()
+        self.bars.update(self.tasks[name], completed=done, total=total, detail=detail)
+        if total is not None and done >= total:
+            self.bars.remove_task(self.tasks.pop(name))
+        if not self.tasks:
+            self.bars.stop()
+
+    def line(self, name: str, done: float, total: float | None, detail: str) -> None:
+        now = time.monotonic()
+        if now - self.shown.setdefault(name, now - LINE_EVERY + 1) >= LINE_EVERY:
+            self.shown[name] = now
+            share = f": {done / total:.0%}" if total else ""
+            self.console.print(Text(f"{name}{share} {detail}".rstrip()), soft_wrap=True)
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    reporter, level = _Reporter(), log.level
+    log.addHandler(reporter)
+    log.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        if reporter.tasks:
+            reporter.bars.stop()
+        log.removeHandler(reporter)
+        log.setLevel(level)

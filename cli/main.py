@@ -1,0 +1,51 @@
+"""The `znn` command."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import typer
+
+from ..engine.errors import InputError
+from .bench import bench
+from .demo import demo
+from .display import reporting, show_error
+from .eval import eval as eval_
+from .export import export
+from .gradcheck import gradcheck
+from .infer import infer
+from .info import info
+from .segment import segment
+from .train import train
+
+app = typer.Typer(
+    help="Train and run 3D convolutional networks on CPUs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def _reported(command: Callable[..., None]) -> Callable[..., None]:
+    """Show a command's progress, and turn a user's mistake into a message and exit status 1."""
+
+    @functools.wraps(command)
+    def run(*args: Any, **options: Any) -> None:
+        try:
+            with reporting():
+                command(*args, **options)
+        except (InputError, OSError) as error:
+            show_error(str(error))
+            raise typer.Exit(1) from None
+
+    return run
+
+
+for _command in (demo, train, infer, segment, eval_, info, export, gradcheck, bench):
+    app.command()(_reported(_command))
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Idle BLAS threads spin on the cores that the kernels need.
+    app()

@@ -1,0 +1,80 @@
+"""What the generators and the cost model need to know of this computer."""
+
+import math
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+import numpy as np
+
+LINE = 64  # Bytes in a cache line, and in the widest vector.
+
+
+def available_cores() -> int:
+    """The cores that this process was really given: its affinity, less any cgroup quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
+
+
+def _quotas(membership: Path, root: Path) -> list[int]:
+    """The CPU limit, in cores, of each cgroup (version 1 or 2) that holds this process."""
+    limits = []
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        group = Path(line.split(":", 2)[2].lstrip("/"))
+        for folder in (group, *group.parents):
+            old = root / "cpu" / folder
+            for files in ([root / folder / "cpu.max"], [old / "cpu.cfs_quota_us", old / "cpu.cfs_period_us"]):
+                words = [word for file in files if file.exists() for word in file.read_text().split()]
+                if len(words) == 2 and words[0].isdigit():
+                    limits.append(math.ceil(int(words[0]) / int(words[1])))
+    return limits
+
+
+@cache
+def host_vector_bytes() -> int:
+    features = llvm.get_host_cpu_features()
+    return 64 if features.get("avx512f") else 32 if features.get("avx") else 16
+
+
+def cpu_name() -> str:
+    return f"{llvm.get_host_cpu_name()}, {8 * host_vector_bytes()}-bit vectors"
+
+
+@cache
+def private_cache_bytes() -> int:
+    """The size of one core's level 2 cache."""
+    file = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
+    return 1024 * int(file.read_text().strip().rstrip("K")) if file.exists() else 1 << 20
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """The element type and vector width that a kernel is generated for."""
+
+    dtype: str
+    size: int  # bytes
+
+    @property
+    def item(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    @property
+    def lanes(self) -> int:
+        return self.size // self.item
+
+    @property
+    def registers(self) -> int:
+        return 16 if self.size == 32 else 32  # AVX2 has 16; AVX-512 and NEON have 32.
+
+    def count(self, channels: int) -> int:
+        """Vectors that hold this many channels."""
+        return -(-channels // self.lanes)
+
+    def padded(self, channels: int) -> int:
+        """Stored channels for each voxel: whole vectors, or a power of two below one vector."""
+        return self.count(channels) * self.lanes if channels >= self.lanes else 1 << (channels - 1).bit_length()
+
+    def narrowed(self, lanes: int) -> "Vectors":
+        return Vectors(self.dtype, min(self.size, lanes * self.item))

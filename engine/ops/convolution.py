@@ -1,0 +1,183 @@
+"""Convolution. Its value, input gradient and weight gradient are bilinear, and closed under differentiation.
+
+Weights are tensors like any other, with axes (input channel, output channel, z, y, x).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ..kernels.convolution import convolve
+from ..kernels.rows import swap
+from ..kernels.schedule import Problem
+from ..kernels.stencil import Stencil
+from ..kernels.threads import Task
+from .layout import Assemble, Padding, take
+from .node import Node, Op, Region, Shape, ShapeError, clipped, extent, whole
+from .site import Site
+from .window import NO_PADDING, Triple
+
+Stencils = tuple[Stencil, ...]
+
+
+def _reversed(stencils: Stencils) -> Stencils:
+    return tuple(replace(stencil, transposed=not stencil.transposed) for stencil in stencils)
+
+
+def _read(stencils: Stencils, x: Node, region: Region) -> Region:
+    spans = zip(stencils, region[2:], x.shape[2:], strict=True)
+    return (*whole(x.shape[:2]), *(clipped(*stencil.reach(span), size) for stencil, span, size in spans))
+
+
+@dataclass(frozen=True)
+class Swap(Op):
+    """Exchange the first two axes, as the adjoint of a convolution needs of its weights."""
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return (inputs[0][1], inputs[0][0], *inputs[0][2:])
+
+    def needs(self, node: Node, region: Region) -> list[Region]:
+        return [(region[1], region[0], *region[2:])]
+
+    def vjp(self, node: Node, i: int, dy: Node, wanted: Sequence[bool]) -> Node:
+        return swapped(dy)
+
+    def lower(self, node: Node, site: Site) -> list[Task]:
+        source = site.array(node.inputs[0], self.needs(node, site.region(node))[0])
+        return swap(source, site.array(node), site.workspace)
+
+
+def swapped(w: Node) -> Node:
+    return w.inputs[0] if isinstance(w.op, Swap) else Swap()(w)
+
+
+@dataclass(frozen=True)
+class Bilinear(Op):
+    """What the two forms share: tiles of the first input, under one stencil for each axis."""
+
+    stencils: Stencils
+    fuses = True
+
+    def forms(self, node: Node, riders: Sequence[Node]) -> tuple[Node | None, Node | None]:
+        """The convolution and the weight gradient that one pass computes."""
+        raise NotImplementedError
+
+    def problem(self, node: Node, riders: Sequence[Node], region: Region, constant: bool) -> Problem:
+        value, gradient = self.forms(node, riders)
+        out = gradient.inputs[1].shape if gradient else extent(region)
+        return Problem(self.stencils, node.inputs[0].shape[1], out, bool(value), bool(gradient), constant)
+
+    def lower(self, node: Node, site: Site) -> list[Task]:
+        value, gradient = self.forms(node, site.riders)
+        source = node.inputs[0]
+        return convolve(
+            site.schedule(node),
+            site.workspace,
+            site.parts(source),
+            site.region(source)[2:],
+            site.region(gradient.inputs[1] if gradient else node)[2:],
+            value and (site.array(value.inputs[1]), site.sink(value), site.kept(value.inputs[1])),
+            gradient and (site.parts(gradient.inputs[1]), site.sink(gradient)),
+        )
+
+
+@dataclass(frozen=True)
+class Conv(Bilinear):
+    """Cross-correlation of x with weights, or its transpose. Voxels outside x count as zeros."""
+
+    size: Shape  # of the output's z,y,x
+    joins = (0,)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        x, w = inputs
+        if x[1] != w[0]:
+            raise ShapeError(f"A convolution that takes {w[0]} channels was given {x[1]}.")
+        return (x[0], w[1], *self.size)
+
+    def needs(self, node: Node, region: Region) -> list[Region]:
+        return [_read(self.stencils, node.inputs[0], region), whole(node.inputs[1].shape)]
+
+    def vjp(self, node: Node, i: int, dy: Node, wanted: Sequence[bool]) -> Node:
+        x, w = node.inputs
+        back = _reversed(self.stencils)
+        if i == 0:
+            return Conv(back, x.shape[2:])(dy, swapped(w))
+        # The weight gradient can slide over either tensor. Over dy, it shares the input gradient's transforms.
+        # Strides leave no choice: it slides over the larger.
+        over_dy = self.stencils[0].transposed if any(s.stride > 1 for s in self.stencils) else wanted[0]
+        return swapped(WeightGradient(back)(dy, x)) if over_dy else WeightGradient(self.stencils)(x, dy)
+
+    def forms(self, node: Node, riders: Sequence[Node]) -> tuple[Node, Node | None]:
+        return node, next(iter(riders), None)
+
+
+@dataclass(frozen=True)
+class WeightGradient(Bilinear):
+    """The gradient in w of sum(Conv(x, w) * partner), as a function of x and the partner."""
+
+    joins = (0, 1)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return (inputs[0][1], inputs[1][1], *(stencil.taps for stencil in self.stencils))
+
+    def needs(self, node: Node, region: Region) -> list[Region]:
+        x, partner = node.inputs
+        return [_read(self.stencils, x, whole(partner.shape)), whole(partner.shape)]
+
+    def vjp(self, node: Node, i: int, dy: Node, wanted: Sequence[bool]) -> Node:
+        x, partner = node.inputs
+        if i == 0:
+            return Conv(_reversed(self.stencils), x.shape[2:])(partner, swapped(dy))
+        return Conv(self.stencils, partner.shape[2:])(x, dy)
+
+    def forms(self, node: Node, riders: Sequence[Node]) -> tuple[None, Node]:
+        return None, node
+
+
+def _ungrouped(w: Node, groups: int) -> Node:
+    """Grouped weights as the blocks on a diagonal."""
+    inputs, (outputs, left) = w.shape[0], divmod(w.shape[1], groups)
+    if left:
+        raise ShapeError(f"{w.shape[1]} output channels do not divide into {groups} groups.")
+    blocks = [(range(g * inputs, (g + 1) * inputs), range(g * outputs, (g + 1) * outputs)) for g in range(groups)]
+    places = tuple((*block, *whole(w.shape[2:])) for block in blocks)
+    parts = [take(w, c=slice(columns.start, columns.stop)) for _, columns in blocks]
+    return w if groups == 1 else Assemble((inputs * groups, *w.shape[1:]), places)(*parts)
+
+
+def _convolution(
+    x: Node, w: Node, stride: Triple, dilation: Triple, padding: Padding, groups: int, extra: Triple | None
+) -> Node:
+    stencils, size = [], []
+    for i, (axis, n, k) in enumerate(zip("zyx", x.shape[2:], w.shape[2:], strict=True)):
+        s, d, (before, after) = stride[i], dilation[i] if k > 1 else 1, padding[i]
+        span = (k - 1) * d + 1 - before - after
+        size.append((n - span) // s + 1 if extra is None else (n - 1) * s + span + extra[i])
+        if size[-1] < 1:
+            raise ShapeError(f"A kernel that spans {(k - 1) * d + 1} voxels along {axis} does not fit in {n}.")
+        stencils.append(Stencil(k, s, d, before, transposed=extra is not None))
+    return Conv(tuple(stencils), tuple(size))(x, _ungrouped(w, groups))
+
+
+def conv(
+    x: Node,
+    w: Node,
+    stride: Triple = (1, 1, 1),
+    dilation: Triple = (1, 1, 1),
+    padding: Padding = NO_PADDING,
+    groups: int = 1,
+) -> Node:
+    """Cross-correlation with weights of shape (input channels / groups, output channels, z, y, x)."""
+    return _convolution(x, w, stride, dilation, padding, groups, None)
+
+
+def conv_transpose(
+    x: Node,
+    w: Node,
+    stride: Triple = (1, 1, 1),
+    dilation: Triple = (1, 1, 1),
+    padding: Padding = NO_PADDING,
+    output_padding: Triple = (0, 0, 0),
+    groups: int = 1,
+) -> Node:
+    """The adjoint of `conv` with these settings. Its weights too have the input's channels first."""
+    return _convolution(x, w, stride, dilation, padding, groups, output_padding)

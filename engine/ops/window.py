@@ -1,0 +1,183 @@
+"""Ops that read a small window of each channel: pooling, resizing and mirrored borders.
+
+A window is the product of one table for each axis, so padding, rounding and adjoints are all a matter of tables.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from ..kernels.threads import Task
+from ..kernels.window import slide
+from .node import Node, Op, Region, Shape, ShapeError
+from .site import Site
+
+Triple = Sequence[int]
+NO_PADDING = ((0, 0),) * 3
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """For each output position on an axis, the input positions that it reads, each with a weight or a tap's number."""
+
+    size: int  # of the input
+    sources: np.ndarray  # (outputs, taps), always within the input
+    values: np.ndarray
+    blank: float  # The value of an entry that only fills its row.
+
+    @classmethod
+    def of(cls, size: int, sources: np.ndarray, values: np.ndarray | float, blank: float = 0.0) -> "Table":
+        """Entries that lie outside the input repeat their row's first real entry."""
+        inside = (sources >= 0) & (sources < size)
+        first = np.take_along_axis(sources, inside.argmax(1)[:, None], 1).clip(0, size - 1)
+        return cls(size, np.where(inside, sources, first), np.where(inside, values, blank), blank)
+
+    @cached_property
+    def transposed(self) -> "Table":
+        outputs, taps = np.nonzero(self.values != self.blank)
+        order = np.argsort(self.sources[outputs, taps], kind="stable")
+        outputs, taps = outputs[order], taps[order]
+        rows = self.sources[outputs, taps]
+        columns = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        sources = np.full((self.size, columns.max() + 1), -1)
+        values = np.full(sources.shape, self.blank)
+        sources[rows, columns], values[rows, columns] = outputs, self.values[outputs, taps]
+        return Table.of(len(self.sources), sources, values, self.blank)
+
+
+@dataclass(frozen=True, eq=False)
+class Window(Op):
+    """One of these for each window, by `mode`:
+
+    sum: the weighted sum. max: the maximum. winner: the number of the tap that holds it.
+    pick: the first input at the tap that the second names. spread: the adjoint of pick.
+    """
+
+    mode: str
+    tables: tuple[Table, ...]
+    fuses = True
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return (*inputs[0][:2], *(len(table.sources) for table in self.tables))
+
+    def needs(self, node: Node, region: Region) -> list[Region]:
+        rows = [table.sources[span.start : span.stop] for table, span in zip(self.tables, region[2:], strict=True)]
+        read = (*region[:2], *(range(int(each.min()), int(each.max()) + 1) for each in rows))
+        return [read, region if self.mode == "pick" else read][: len(node.inputs)]
+
+    def _derivative(self, node: Node, i: int, change: Node, adjoint: bool) -> Node | None:
+        if self.mode == "winner" or i == 1:
+            return None
+        tables = tuple(table.transposed for table in self.tables) if adjoint else self.tables
+        if self.mode == "sum":
+            return Window("sum", tables)(change)
+        winners = Window("winner", self.tables)(*node.inputs) if self.mode == "max" else node.inputs[1]
+        return Window("spread" if (self.mode == "spread") != adjoint else "pick", tables)(change, winners)
+
+    def jvp(self, node: Node, i: int, tangent: Node) -> Node | None:
+        return self._derivative(node, i, tangent, False)
+
+    def vjp(self, node: Node, i: int, dy: Node, wanted: Sequence[bool]) -> Node | None:
+        return self._derivative(node, i, dy, True)
+
+    def lower(self, node: Node, site: Site) -> list[Task]:
+        region = site.region(node)
+        needs = self.needs(node, region)
+        tables = [
+            (table.sources[span.start : span.stop] - read.start, table.values[span.start : span.stop])
+            for table, span, read in zip(self.tables, region[2:], needs[0][2:], strict=True)
+        ]
+        return slide(self.mode, list(map(site.array, node.inputs, needs)), tables, site.sink(node), site.workspace)
+
+
+def _positions(
+    x: Node, size: Triple, stride: Triple, dilation: Triple, padding: Sequence[Triple], ceil: bool
+) -> list[np.ndarray]:
+    """For each axis, the input position of each tap of each window."""
+    positions = []
+    for axis, n, k, s, d, (before, after) in zip("zyx", x.shape[2:], size, stride, dilation, padding, strict=True):
+        count = (n + before + after - (k - 1) * d - 1 + (s - 1) * ceil) // s + 1
+        count -= ceil and (count - 1) * s >= n + before  # No window starts beyond the input.
+        if count < 1:
+            raise ShapeError(f"A window of {(k - 1) * d + 1} voxels along {axis} does not fit in {n}.")
+        positions.append(np.arange(count)[:, None] * s + np.arange(k) * d - before)
+    return positions
+
+
+def max_pool(
+    x: Node,
+    size: Triple,
+    stride: Triple | None = None,
+    dilation: Triple = (1, 1, 1),
+    padding: Sequence[Triple] = NO_PADDING,
+    ceil: bool = False,
+) -> Node:
+    """Stride 1 makes a max filter. A tie goes to the lowest x, then y, then z."""
+    positions = _positions(x, size, stride or size, dilation, padding, ceil)
+    taps = [np.arange(k) * prod(size[:i]) for i, k in enumerate(size)]
+    tables = [Table.of(n, at, tap, -np.inf) for n, at, tap in zip(x.shape[2:], positions, taps, strict=True)]
+    return Window("max", tuple(tables))(x)
+
+
+def average_pool(
+    x: Node,
+    size: Triple,
+    stride: Triple | None = None,
+    padding: Sequence[Triple] = NO_PADDING,
+    ceil: bool = False,
+    count_padding: bool = False,
+) -> Node:
+    positions = _positions(x, size, stride or size, (1, 1, 1), padding, ceil)
+    tables = []
+    for n, at, (_, after) in zip(x.shape[2:], positions, padding, strict=True):
+        counted = at < n + after if count_padding else (at >= 0) & (at < n)
+        tables.append(Table.of(n, at, 1 / counted.sum(1, keepdims=True)))
+    return Window("sum", tuple(tables))(x)
+
+
+# Where output position i of m lies among n inputs, and how to round that. The names are ONNX's.
+COORDINATES: dict[str, Callable[[np.ndarray, int, int], np.ndarray]] = {
+    "asymmetric": lambda i, m, n: i * n / m,
+    "half_pixel": lambda i, m, n: (i + 0.5) * n / m - 0.5,
+    "pytorch_half_pixel": lambda i, m, n: ((i + 0.5) * n / m - 0.5) * (m > 1),
+    "align_corners": lambda i, m, n: i * (n - 1) / max(m - 1, 1),
+}
+ROUNDING: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+}
+
+
+def resize(
+    x: Node, shape: Triple, mode: str = "nearest", coordinates: str = "asymmetric", rounding: str = "floor"
+) -> Node:
+    """Resample to a z,y,x shape, by `nearest` or `linear` interpolation."""
+    tables = []
+    for n, m in zip(x.shape[2:], shape, strict=True):
+        at = COORDINATES[coordinates](np.arange(m), m, n).clip(0, n - 1)[:, None]
+        if mode == "nearest" or n == m:
+            tables.append(Table.of(n, ROUNDING[rounding](at).astype(int), 1.0))
+        else:
+            sources = at.astype(int) + np.arange(2)
+            tables.append(Table.of(n, sources, 1 - abs(at - sources)))
+    return Window("sum", tuple(tables))(x)
+
+
+def _gather(x: Node, sources: Sequence[np.ndarray]) -> Node:
+    return Window("sum", tuple(Table.of(n, at, 1.0) for n, at in zip(x.shape[2:], sources, strict=True)))(x)
+
+
+def extend(x: Node, padding: Sequence[Triple], mode: str) -> Node:
+    """Pad with the tensor's own values, in one of NumPy's modes."""
+    pads = zip(x.shape[2:], padding, strict=True)
+    return _gather(x, [np.pad(np.arange(n), tuple(widths), mode)[:, None] for n, widths in pads])  # type: ignore[call-overload]
+
+
+def sum_along(x: Node, axis: int) -> Node:
+    """Sum over one of z, y and x."""
+    return _gather(x, [np.arange(n).reshape((1, n) if i == axis else (n, 1)) for i, n in enumerate(x.shape[2:])])
