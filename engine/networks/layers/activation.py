@@ -1,0 +1,83 @@
+"""Transfer functions and dropout."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from zlib import crc32
+
+from ... import ops
+from ...ops import Node
+from .base import Layer, Parameter, Scope, number, per_channel
+
+
+def _linear(x: Node, a: float, b: float = 0) -> Node:
+    x = x if a == 1 else x * a
+    return x if b == 0 else x + b
+
+
+# Each function, with the defaults of its `args`.
+FUNCTIONS: dict[str, tuple[Callable[..., Node], tuple[float, ...]]] = {
+    "linear": (_linear, (1, 0)),
+    "relu": (lambda x: ops.relu(x), ()),
+    "leaky_relu": (lambda x, a: ops.leaky_relu(x, a), (0.01,)),
+    "elu": (lambda x, a: ops.elu(x, a), (1,)),
+    "tanh": (lambda x, a, b: _linear(ops.tanh(_linear(x, b)), a), (1, 1)),
+    "sigmoid": (lambda x: ops.sigmoid(x), ()),
+    "soft_sign": (lambda x: ops.soft_sign(x), ()),
+    "softplus": (lambda x: ops.softplus(x), ()),
+    "clip": (lambda x, low, high: ops.minimum(ops.maximum(x, number(low)), number(high)), (0, 1)),
+    "softmax": (lambda x: ops.softmax(x), ()),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Activation(Layer):
+    """`args` are (a, b) of a·x + b and of a·tanh(b·x), `leaky_relu`'s slope, `elu`'s alpha, or `clip`'s ends."""
+
+    type = "activation"
+    function: str
+    args: tuple[float, ...] = ()
+
+    def check(self) -> None:
+        self.one_of("function", FUNCTIONS)
+        most = len(FUNCTIONS[self.function][1])
+        self.require(len(self.args) <= most, f"{self.function} takes {most} args, not {len(self.args)}.")
+
+    @property
+    def arguments(self) -> tuple[float, ...]:
+        """`args`, filled up with their defaults."""
+        return self.args + FUNCTIONS[self.function][1][len(self.args) :]
+
+    def build(self, scope: Scope, *xs: Node) -> Node:
+        return FUNCTIONS[self.function][0](xs[0], *self.arguments)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PRelu(Layer):
+    """A leaky ReLU whose array `slope` is learned: one for each channel, or one `shared` by all."""
+
+    type = "prelu"
+    shared: bool = False
+
+    def parameters(self, *channels: int) -> dict[str, Parameter]:
+        return {"slope": per_channel(1 if self.shared else channels[0], 0.25)}
+
+    def build(self, scope: Scope, *xs: Node) -> Node:
+        positive = ops.relu(xs[0])
+        return positive + (xs[0] - positive) * scope.array(self, "slope")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dropout(Layer):
+    """In training, keeps each value with probability `keep` and divides it by that."""
+
+    type = "dropout"
+    keep: float = 0.5
+
+    def check(self) -> None:
+        self.require(0 < self.keep <= 1, "the share to keep must be above 0 and at most 1.")
+
+    def build(self, scope: Scope, *xs: Node) -> Node:
+        if scope.seed is None:
+            return xs[0]
+        salt = crc32(f"{scope.prefix}{self.name} {scope.section}".encode()) >> 8  # Exact in float32.
+        return ops.dropout(xs[0], self.keep, scope.seed, salt)

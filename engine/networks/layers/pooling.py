@@ -1,0 +1,132 @@
+"""Layers that change the resolution, or could."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from math import floor, prod
+
+from ... import ops
+from ...ops import Node
+from .base import NO_PADDING, ONES, Layer, Padding, Scope, Triple
+from .span import Frame, Span
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pool(Layer):
+    """The stride defaults to the size. With `ceil`, a last window that sticks out is kept, and clipped."""
+
+    size: Triple
+    stride: Triple | None = None
+    padding: Padding = NO_PADDING
+    ceil: bool = False
+
+    def check(self) -> None:
+        self.at_least(1, "size")
+        self.at_least(0, "padding")
+        self.require(min(self.steps) >= 1, "stride must be at least 1.")
+
+    @property
+    def steps(self) -> Triple:
+        return self.stride or self.size
+
+    def extent(self, axis: int) -> int:
+        return self.size[axis]
+
+    def span(self, span: Span, axis: int) -> Span:
+        (before, after), stride = self.padding[axis], self.steps[axis]
+        return span.windowed(self.extent(axis), stride, before, after + self.ceil * (stride - 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaxPool(Pool):
+    """With a stride of 1 this is ZNN's max filter."""
+
+    type = "max_pool"
+    dilation: Triple = ONES
+
+    def check(self) -> None:
+        super().check()
+        self.at_least(1, "dilation")
+
+    def extent(self, axis: int) -> int:
+        return (self.size[axis] - 1) * self.dilation[axis] + 1
+
+    def build(self, scope: Scope, *xs: Node) -> Node:
+        return ops.max_pool(
+            xs[0], self.size, stride=self.steps, dilation=self.dilation, padding=self.padding, ceil=self.ceil
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AveragePool(Pool):
+    type = "average_pool"
+    count_padding: bool = False
+
+    def build(self, scope: Scope, *xs: Node) -> Node:
+        return ops.average_pool(
+            xs[0], self.size, stride=self.steps, padding=self.padding, ceil=self.ceil, count_padding=self.count_padding
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resize(Layer):
+    """By `factor`, or to the size of a second input. `coordinates` and `rounding` take the names of ONNX."""
+
+    type = "resize"
+    arity = (1, 2)
+    factor: tuple[float, float, float] | None = None
+    mode: str = "nearest"
+    coordinates: str = "half_pixel"
+    rounding: str = "round_prefer_floor"
+
+    def check(self) -> None:
+        self.require((self.factor is None) == (len(self.inputs) == 2), "give either a factor or a second input.")
+        self.require(all(1 / 64 <= f <= 64 for f in self.factor or ()), "factor must lie between 1/64 and 64.")
+        self.one_of("mode", ("nearest", "linear"))
+        self.one_of("coordinates", ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"))
+        self.one_of("rounding", ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"))
+
+    @property
+    def ratios(self) -> list[Fraction]:
+        return [Fraction(f).limit_denominator(64) for f in self.factor or ()]
+
+    def frame(self, *frames: Frame) -> Frame:
+        goals = frames[1] if len(frames) == 2 else super().frame(frames[0])
+        return tuple(self.reach(span, goal) if span else goal for span, goal in zip(frames[0], goals, strict=True))
+
+    def span(self, span: Span, axis: int) -> Span:
+        return span.scaled(self.ratios[axis])
+
+    def reach(self, span: Span, goal: Span | None) -> Span | None:
+        if goal is None:
+            return None
+        gap = span.step - goal.step
+        blur = span.step // 2 if gap and self.mode == "linear" else 0
+        return replace(goal, first=span.first - max(gap, 0) - blur, last=span.last - min(gap, 0) + blur)
+
+    def build(self, scope: Scope, *xs: Node) -> Node:
+        shape = xs[-1].shape[2:]
+        if self.factor:
+            shape = tuple(floor(n * ratio) for n, ratio in zip(shape, self.ratios, strict=True))
+        return ops.resize(xs[0], shape, mode=self.mode, coordinates=self.coordinates, rounding=self.rounding)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unstack(Layer):
+    """Depth to space. The output channel varies fastest within the input's channels."""
+
+    type = "unstack"
+    factor: Triple
+
+    def check(self) -> None:
+        self.at_least(1, "factor")
+
+    def width(self, *channels: int) -> int:
+        block = prod(self.factor)
+        self.require(channels[0] % block == 0, f"its {channels[0]} input channels are no multiple of {block}.")
+        return channels[0] // block
+
+    def span(self, span: Span, axis: int) -> Span:
+        return span.scaled(self.factor[axis]).moved(0, 1 - self.factor[axis], 0)
+
+    def build(self, scope: Scope, *xs: Node) -> Node:
+        return ops.unstack(xs[0], self.factor)

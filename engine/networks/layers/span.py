@@ -1,0 +1,54 @@
+"""Where a layer's voxels lie in the network's input, along one axis and whatever the input's size."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from ...errors import InputError
+
+
+@dataclass(frozen=True)
+class Span:
+    """An input of n voxels gives (n - shrink) / step here, and voxel i sees inputs i·step + first to i·step + last."""
+
+    step: Fraction = Fraction(1)
+    shrink: Fraction = Fraction(0)
+    first: Fraction = Fraction(0)
+    last: Fraction = Fraction(0)
+
+    def length(self, n: int) -> Fraction:
+        return (n - self.shrink) / self.step
+
+    def moved(self, lost: Fraction | int, first: Fraction | int, last: Fraction | int) -> "Span":
+        """With `lost` voxels fewer, of which voxel i reads the present voxels i + first to i + last."""
+        step = self.step
+        return Span(step, self.shrink + lost * step, self.first + first * step, self.last + last * step)
+
+    def scaled(self, factor: Fraction | int) -> "Span":
+        """With `factor` times as many voxels."""
+        return replace(self, step=self.step / factor)
+
+    def windowed(self, extent: int, stride: int, before: int, after: int) -> "Span":
+        """After a window of `extent` voxels has slid over this span and its padding."""
+        lost = extent - stride - before - after
+        if lost < 0:  # Padding short of a whole stride adds no voxel.
+            lost = -(-lost // stride * stride)
+        return self.moved(lost, -before, extent - 1 - before).scaled(Fraction(1, stride))
+
+
+Frame = tuple[Span | None, ...]
+"""Spans along z, y and x. None marks an axis of one voxel that is broadcast, such as a constant's."""
+
+
+def joined(*frames: Frame) -> Frame:
+    """The frame of a voxelwise function of several layers."""
+    result: list[Span | None] = []
+    for axis, *given in zip("zyx", *frames, strict=True):
+        spans = [span for span in given if span]
+        if len({span.step for span in spans}) > 1:
+            raise InputError(f"its inputs have different resolutions along {axis}. Resize or pool one of them.")
+        if len(shrinks := sorted({span.shrink for span in spans})) > 1:
+            gap = (shrinks[-1] - shrinks[0]) / spans[0].step
+            raise InputError(f"its inputs differ by {gap} voxels along {axis}. Crop the larger or pad the smaller.")
+        first, last = min((s.first for s in spans), default=0), max((s.last for s in spans), default=0)
+        result.append(replace(spans[0], first=Fraction(first), last=Fraction(last)) if spans else None)
+    return tuple(result)

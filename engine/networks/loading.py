@@ -1,0 +1,95 @@
+"""From what a user types as NET or MODEL to a `Network` or a `Model`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, suggest
+from .heads import with_channels, with_function
+from .model import Model, read_hdf5
+from .network import Network
+from .presets import PRESETS, preset
+
+UNTRAINED = (".toml", ".znn")
+
+
+def load_model(model: str | Path | Model) -> Model:
+    """Open a run folder, its `model.h5`, an `.onnx` file or a ZNN checkpoint. Never gives untrained weights."""
+    if isinstance(model, Model):
+        return model
+    path = Path(model) / "model.h5" if Path(model).is_dir() else Path(model)
+    if not is_trained(model):
+        raise InputError(f"{model} is a network with no trained weights. Train it with `znn train --net {model}`.")
+    if not path.is_file():
+        raise InputError(f"There is no model at {path}. Give a run folder, a model.h5, an .onnx file or a checkpoint.")
+    if path.suffix.lower() == ".onnx":
+        from .onnx.importer import read_model
+
+        return read_model(path)
+    from .original.checkpoint import is_checkpoint, read_checkpoint
+
+    with read_hdf5(path) as file:
+        original = is_checkpoint(file)
+    return read_checkpoint(path) if original else Model.load(path)
+
+
+def load_network(
+    net: str | Path | Network | Model = "unet",
+    channels: int | None = None,
+    outputs: int | None = None,
+    function: str | None = None,
+    voxel_size: Sequence[float] | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Network:
+    """Make a preset, read a `.toml` or `.znn` network, or take the trained network out of a model.
+
+    channels    of the input: a preset is made to fit, and any other network must have as many
+    outputs     of the task: a network with another number gets a new last convolution
+    function    with `outputs`, what the network is to end in: "sigmoid", "softmax", or None for plain values
+    voxel_size  z, y, x, which shapes `unet`; only the ratios matter
+    seed        for the weights that are not trained yet
+    options     of a preset, such as `widths`: see `presets.py`
+    """
+    if name := _preset_name(net):
+        network = preset(name, channels or 1, outputs, voxel_size, seed, **options)
+    elif options:
+        raise InputError(f"Only presets have options such as '{next(iter(options))}'. Leave it out.")
+    else:
+        network = _read_network(net, seed)
+    if channels not in (None, network.input_channels):
+        raise InputError(
+            f"The network takes {network.input_channels} input channels, but the image has {channels}. "
+            "Select channels with --channels, or change the network's inputs."
+        )
+    return network if outputs is None else with_function(with_channels(network, outputs, seed), function)
+
+
+def is_trained(net: str | Path | Network | Model) -> bool:
+    """Whether NET is a MODEL, which brings weights and settings, and not just a description of layers."""
+    if isinstance(net, Network | Model):
+        return isinstance(net, Model)
+    return not _preset_name(net) and Path(net).suffix.lower() not in UNTRAINED
+
+
+def _preset_name(net: object) -> str | None:
+    """A run folder that has a preset's name is the model, as `znn train --out unet` leads a user to expect."""
+    name = str(net).lower()
+    return name if name in PRESETS and not (Path(str(net)) / "model.h5").exists() else None
+
+
+def _read_network(net: str | Path | Network | Model, seed: int) -> Network:
+    if isinstance(net, Network):
+        return net
+    if not isinstance(net, Model) and not Path(net).exists():
+        hint = "Check the path." if Path(net).suffix else suggest(str(net), PRESETS)
+        raise InputError(f"{net} is neither a file nor a preset. {hint}")
+    if isinstance(net, Model) or is_trained(net):
+        return load_model(net).network
+    if Path(net).suffix.lower() == ".toml":
+        from .toml_format import read_toml
+
+        return read_toml(Path(net), seed)
+    from .original.text import read_znn
+
+    return read_znn(Path(net), seed)

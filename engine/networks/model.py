@@ -1,0 +1,138 @@
+"""A network with all that is needed to use it, and the HDF5 file that holds both."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from hashlib import sha256
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+import h5py
+import numpy as np
+
+from ..errors import InputError
+from .network import Network
+
+FORMAT = "znn-model"
+VERSION = 1
+MAX_HEADER_BYTES = 8_000_000
+
+
+@dataclass(frozen=True)
+class Model:
+    """Change one with `dataclasses.replace`. None means unknown, as most things are for an imported network."""
+
+    network: Network
+    task: str | None = None  # "classes", "affinities" or "values"
+    classes: tuple[int, ...] | None = None  # The label values, rising. Two values and one channel: it is the higher's.
+    offsets: tuple[tuple[int, ...], ...] | None = None  # For each channel: voxel v holds its edge to v + offset.
+    normalize: str | None = None  # The rule for intensities, as `--normalize` takes it.
+    intensities: Any = None  # Statistics of the training images, as plain data.
+    voxel_size: tuple[float, ...] | None = None  # z, y, x in nm
+    segmentation: dict[str, Any] = field(default_factory=dict)  # The threshold and such that did best in validation.
+    patch: tuple[int, ...] | None = None  # The input size in training, or at export.
+    fixed_size: bool = False  # The network is right only for inputs of size `patch`.
+    details: dict[str, Any] = field(default_factory=dict)  # Any other plain data, such as scores.
+
+    def describe(self) -> dict[str, Any]:
+        """All but the network, as plain data for `restore`."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "network"}
+
+    @staticmethod
+    def restore(network: Network, description: Mapping[str, Any]) -> "Model":
+        known = {f.name for f in fields(Model)} - {"network"}
+        settings = {key: value for key, value in description.items() if key in known}
+        for key in ("classes", "offsets", "voxel_size", "patch"):
+            if settings.get(key) is not None:
+                settings[key] = tuple(tuple(part) if key == "offsets" else part for part in settings[key])
+        return Model(network, **settings)
+
+    def fingerprint(self) -> str:
+        """A digest that changes with the layers, arrays or settings."""
+        digest = sha256(self._header())
+        for array in self.network.arrays.values():
+            digest.update(array.data)
+        return digest.hexdigest()
+
+    def save(self, path: str | Path, state: Mapping[str, Any] | None = None) -> None:
+        """Replace `path` atomically. A checkpoint's `state` holds arrays and plain data, for `load_state`."""
+        state = state or {}
+        arrays = {key: value for key, value in state.items() if isinstance(value, np.ndarray)}
+        plain = {key: value for key, value in state.items() if key not in arrays}
+        image = BytesIO()  # HDF5 copes badly with a full disk, so it never meets one.
+        with h5py.File(image, "w") as file:
+            file.attrs.update(format=FORMAT, version=VERSION)
+            file["header"] = np.bytes_(self._header())
+            _write_arrays(file.create_group("arrays"), self.network.arrays)
+            if state:
+                file["state_header"] = np.bytes_(_to_json(plain))
+                _write_arrays(file.create_group("state"), arrays)
+        write_atomically(Path(path), image.getvalue())
+
+    @staticmethod
+    def load(path: str | Path) -> "Model":
+        with read_hdf5(path) as file:
+            if file.attrs.get("format") != FORMAT:
+                raise InputError("It is no model. Give a run folder, its model.h5, an .onnx file or a ZNN checkpoint.")
+            if file.attrs["version"] > VERSION:
+                raise InputError(f"It has format {file.attrs['version']}, and this znn reads {VERSION}. Upgrade znn.")
+            if file["header"].nbytes > MAX_HEADER_BYTES:
+                raise InputError(f"Its header is over the limit of {MAX_HEADER_BYTES:,} bytes.")
+            header = json.loads(file["header"][()])
+            return Model.restore(Network.restore(header["network"], _datasets(file["arrays"])), header)
+
+    def _header(self) -> bytes:
+        return _to_json(self.describe() | {"network": self.network.describe()})
+
+
+def load_state(path: str | Path) -> dict[str, Any]:
+    """The `state` that a model was saved with; empty if there was none."""
+    with read_hdf5(path) as file:
+        if "state" not in file:
+            return {}
+        arrays = {key: dataset[...] for key, dataset in _datasets(file["state"]).items()}
+        return json.loads(file["state_header"][()]) | arrays
+
+
+@contextmanager
+def read_hdf5(path: str | Path) -> Iterator[h5py.File]:
+    """Open a model without a lock, so that many jobs can. Any fault in reading it is reported with its name."""
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except (OSError, LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        raise InputError(f"{path} is damaged, or is no model ({error}). Copy it again, or give another.") from error
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """After a kill or a full disk, `path` holds either what it held or all of `content`."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Check the folder and its free space.") from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _to_json(data: Any) -> bytes:
+    return json.dumps(data, default=lambda value: value.tolist()).encode()
+
+
+def _write_arrays(group: h5py.Group, arrays: Mapping[str, np.ndarray]) -> None:
+    for name, array in arrays.items():
+        group.create_dataset(quote(name, safe=""), data=array, fletcher32=bool(array.ndim and array.size))
+
+
+def _datasets(group: h5py.Group) -> dict[str, h5py.Dataset]:
+    return {unquote(name): dataset for name, dataset in group.items()}

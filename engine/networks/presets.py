@@ -1,0 +1,181 @@
+"""Ready-made networks. Each is a function that adds its layers to a `Chain`, up to the logits."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from inspect import signature
+from typing import Any
+
+from ..errors import InputError, suggest
+from .layers import (
+    Activation,
+    Add,
+    BatchNorm,
+    Concat,
+    Conv,
+    ConvTranspose,
+    Dropout,
+    Layer,
+    MaxPool,
+    same_padding,
+)
+from .layers.base import ONES, Triple
+from .network import Network
+
+FLAT: Triple = (1, 3, 3)
+CUBE: Triple = (3, 3, 3)
+
+
+class Chain:
+    """A list of layers in the making, for data with the given spacing. Each layer reads the last by default."""
+
+    def __init__(self, outputs: int, spacing: Sequence[float]) -> None:
+        self.outputs, self.spacing = outputs, spacing
+        self.layers: list[Layer] = []
+        self.last = "input"
+
+    def add(self, kind: type[Layer], name: str, *inputs: str, **settings: Any) -> str:
+        self.layers.append(kind(name=name, inputs=inputs or (self.last,), **settings))
+        self.last = name
+        return name
+
+    def unit(self, name: str, channels: int, size: Triple) -> str:
+        """Padded convolution, batch normalisation and ReLU."""
+        self.add(Conv, name, channels=channels, size=size, padding=same_padding(size), bias=False)
+        self.add(BatchNorm, f"{name}.norm")
+        return self.add(Activation, f"{name}.relu", function="relu")
+
+    def head(self) -> None:
+        self.add(Conv, "head", channels=self.outputs, size=ONES, init="xavier")
+
+
+def _levels(spacing: Sequence[float], count: int) -> list[tuple[Triple, Triple]]:
+    """Each level's kernel, and the pooling after it. An axis joins in once it is under twice as coarse as the finest."""
+    levels = []
+    for _ in range(count):
+        z, y, x = (int(size < 2 * min(spacing)) for size in spacing)
+        levels.append(((1 + 2 * z, 1 + 2 * y, 1 + 2 * x), (1 + z, 1 + y, 1 + x)))
+        spacing = [size * factor for size, factor in zip(spacing, levels[-1][1], strict=True)]
+    return levels
+
+
+def _u_shape(
+    chain: Chain, widths: Sequence[int], pools: Sequence[Triple], block: Callable[[str, int], str], join: type[Layer]
+) -> None:
+    skips = [block("down0", 0)]
+    for level in range(1, len(widths)):
+        chain.add(MaxPool, f"pool{level}", size=pools[level - 1])
+        skips.append(block(f"down{level}", level))
+    for level in reversed(range(len(widths) - 1)):
+        chain.add(ConvTranspose, f"grow{level}", channels=widths[level], size=pools[level], stride=pools[level])
+        chain.add(join, f"join{level}", skips[level], chain.last)
+        block(f"up{level}", level)
+    chain.head()
+
+
+def unet(
+    chain: Chain,
+    widths: Sequence[int] = (16, 32, 64),
+    convolutions: int = 2,
+    cubic_from: int | None = None,
+    add: bool = False,
+) -> None:
+    """A level for each of `widths`, with that many `convolutions` on the way down and again on the way up.
+
+    Kernels and pooling leave out coarse axes. If `cubic_from` is given, levels from that one on (counted from 0) have
+    3×3×3 kernels and those before it 1×3×3, whatever the spacing. Skips are concatenated, or added if `add` is set.
+    """
+    sizes, pools = zip(*_levels(chain.spacing, len(widths)), strict=True)
+
+    def block(name: str, level: int) -> str:
+        size = sizes[level] if cubic_from is None else CUBE if level >= cubic_from else FLAT
+        for index in range(convolutions):
+            chain.unit(f"{name}.conv{index + 1}", widths[level], size)
+        return chain.last
+
+    _u_shape(chain, widths, pools, block, Add if add else Concat)
+
+
+def rsunet(chain: Chain, widths: Sequence[int] = (28, 36, 48, 64, 80)) -> None:
+    """The residual symmetric U-Net for serial sections, which never pools along z."""
+
+    def block(name: str, level: int) -> str:
+        first = chain.unit(f"{name}.first", widths[level], FLAT)
+        for index in (1, 2):
+            chain.unit(f"{name}.conv{index}", widths[level], CUBE)
+        chain.add(Add, f"{name}.sum", first, chain.last)
+        return chain.unit(f"{name}.last", widths[level], FLAT)
+
+    _u_shape(chain, widths, [(1, 2, 2)] * len(widths), block, Add)
+
+
+def _sliding(chain: Chain, plan: Sequence[tuple[Triple, int | Triple]], dilation: Triple = ONES) -> Triple:
+    """ZNN's unpadded form: (size, channels) convolves; (size, stride) is a max filter that dilates all later layers."""
+    for size, what in plan:
+        name = f"layer{len(chain.layers) + 1}"
+        if isinstance(what, int):
+            chain.add(Conv, name, channels=what, size=size, dilation=dilation)
+            chain.add(Activation, f"{name}.relu", function="relu")
+        else:
+            chain.add(MaxPool, name, size=size, stride=ONES, dilation=dilation)
+            dilation = (dilation[0] * what[0], dilation[1] * what[1], dilation[2] * what[2])
+    return dilation
+
+
+_FILTER: tuple[Triple, Triple] = ((1, 2, 2), (1, 2, 2))
+
+
+def n4(chain: Chain) -> None:
+    dilation = ONES
+    for k in (4, 5, 4, 4):
+        dilation = _sliding(chain, [((1, k, k), 48), _FILTER], dilation)
+    _sliding(chain, [(FLAT, 200)], dilation)
+    chain.head()
+
+
+def vd2d3d(chain: Chain) -> None:
+    """The original's second input, a 2D network's prediction, is a second channel here."""
+    planar = [(FLAT, 24), (FLAT, 24), ((1, 2, 2), 24), _FILTER, (FLAT, 36), (FLAT, 36), _FILTER, (FLAT, 48), (FLAT, 48)]
+    deep = [((2, 2, 2), (1, 2, 2)), ((2, 3, 3), 60), ((2, 3, 3), 60), ((2, 3, 3), 100)]
+    _sliding(chain, [*planar, *deep])  # type: ignore[list-item]
+    chain.add(Dropout, "dropout")
+    chain.head()
+
+
+def _znni(plan: str, chain: Chain) -> None:
+    """A digit is a cubic kernel of that size, and P a dense 2×2×2 pooling."""
+    *body, last = plan
+    dilation = _sliding(chain, [((2, 2, 2), (2, 2, 2)) if k == "P" else ((int(k),) * 3, 80) for k in body])
+    chain.add(Conv, "head", channels=chain.outputs, size=(int(last),) * 3, dilation=dilation, init="xavier")
+
+
+# Each preset, with the output channels and function that it has unless a task asks for others.
+PRESETS: dict[str, tuple[Callable[..., None], int, str]] = {
+    "unet": (unet, 1, "sigmoid"),
+    "rsunet": (rsunet, 3, "sigmoid"),
+    "n4": (n4, 2, "softmax"),
+    "vd2d3d": (vd2d3d, 2, "softmax"),
+    "n337": (partial(_znni, "2P3P3P3333"), 3, "relu"),
+    "n537": (partial(_znni, "4P5P5P5555"), 3, "relu"),
+    "n726": (partial(_znni, "6P7P7777"), 3, "relu"),
+    "n926": (partial(_znni, "8P9P9999"), 3, "relu"),
+}
+
+
+def preset(
+    name: str,
+    channels: int = 1,
+    outputs: int | None = None,
+    voxel_size: Sequence[float] | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Network:
+    """With `outputs` given, the network ends in that many logits; without, in its usual channels and function."""
+    make, usual, function = PRESETS[name]
+    known = list(signature(make).parameters)[1:]
+    for option in options.keys() - set(known):
+        raise InputError(f"{name} has no option '{option}'. {suggest(option, known) if known else 'It has none.'}")
+    chain = Chain(outputs or usual, voxel_size or ONES)
+    make(chain, **options)
+    if outputs is None:
+        chain.add(Activation, "output", function=function)
+    return Network({"input": channels}, chain.layers, seed=seed)
