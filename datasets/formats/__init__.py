@@ -1,0 +1,51 @@
+"""File formats. Each module's `read(path, dataset)` gives a `Stored`, and is imported only when it is needed."""
+
+import re
+from importlib import import_module
+from os import PathLike, fspath
+from pathlib import Path
+
+from ...engine.errors import InputError
+from .stored import Stored, reading
+
+SUFFIXES = {
+    "hdf5": (".h5", ".hdf5", ".hdf", ".he5", ".mat"),
+    "tiff": (".tif", ".tiff", ".btf"),
+    "omezarr": (".zarr",),
+    "mrc": (".mrc", ".map", ".rec", ".st", ".mrcs", ".mrc.gz", ".map.gz"),
+    "nifti": (".nii", ".nii.gz"),
+    "npy": (".npy",),
+    "picture": (".png", ".jpg", ".jpeg", ".bmp"),
+}
+
+
+def split_address(address: str | PathLike) -> tuple[Path, str | None]:
+    """`FILE` or `FILE:/DATASET` as a path and a dataset. After a known suffix, the slash may be left out."""
+    text = fspath(address)
+    for colon in re.finditer(":", text):
+        file, dataset = text[: colon.start()], text[colon.end() :]
+        if dataset.startswith("/") or format_named(Path(file)) in ("hdf5", "omezarr"):
+            return Path(file).expanduser(), dataset.strip("/") or None
+    return Path(text).expanduser(), None
+
+
+def format_named(path: Path) -> str | None:
+    """The format that a file's suffix stands for."""
+    return next((name for name, suffixes in SUFFIXES.items() if path.name.lower().endswith(suffixes)), None)
+
+
+def read_stored(path: Path, dataset: str | None = None) -> Stored:
+    """Open a file or folder of any known format, without reading its voxels."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    name = format_named(path)
+    if path.is_dir():
+        is_zarr = any((path / marker).exists() for marker in ("zarr.json", ".zarray", ".zgroup"))
+        name = "omezarr" if is_zarr or name == "omezarr" else "sections"
+    if name is None:
+        known = ", ".join(suffix for suffixes in SUFFIXES.values() for suffix in suffixes)
+        raise InputError(f"{path} is not named like a volume. Give a folder of sections, or one of: {known}.")
+    if dataset and name not in ("hdf5", "omezarr", "tiff"):
+        raise InputError(f"{path} holds no named datasets. Leave out ':/{dataset}'.")
+    with reading(str(path)):
+        return import_module(f".{name}", __name__).read(path, dataset)

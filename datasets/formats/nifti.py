@@ -1,0 +1,48 @@
+"""NIfTI 1 and 2. The file's i,j,k are x,y,z, whichever way they point."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+
+from .stored import Mapped, Stored, nanometres
+
+ATTRIBUTES_MARK = b"znn:"  # Starts the header extension in which znn keeps its attributes as JSON.
+
+
+class _Voxels:
+    """The scaled voxels, with the axes in C order. Gzip cannot seek, so a compressed file is read once, whole."""
+
+    def __init__(self, path: Path, proxy: Any):
+        self.path, self.proxy, self.shape = path, proxy, proxy.shape[::-1]
+        self.is_scaled = (proxy.slope, proxy.inter) != (1, 0)
+        self.dtype = np.dtype("float32") if self.is_scaled else proxy.dtype
+
+    @cached_property
+    def _raw(self) -> Any:
+        if self.path.suffix == ".gz":
+            return self.proxy.get_unscaled().T
+        return Mapped(self.path, self.proxy.offset, self.shape, self.proxy.dtype)
+
+    def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
+        raw = self._raw[index]
+        return raw * np.float32(self.proxy.slope) + np.float32(self.proxy.inter) if self.is_scaled else raw
+
+
+def read(path: Path, dataset: None) -> Stored:
+    image: Any = nibabel.load(path)
+    header, unit = image.header, image.header.get_xyzt_units()[0]
+    sizes = [float(size) for size in header.get_zooms()[:3][::-1]]
+    is_unknown = unit == "unknown" and set(sizes) == {1}
+    spacing = [] if is_unknown else [nanometres(size, "mm" if unit == "unknown" else unit) for size in sizes]
+    attributes = {}
+    for extension in header.extensions:
+        if extension.content.startswith(ATTRIBUTES_MARK):
+            attributes = json.loads(extension.content.removeprefix(ATTRIBUTES_MARK))
+    axes = attributes.pop("axes", "xyztc??"[: image.ndim][::-1])
+    affine = image.affine.copy()
+    affine[:3] *= {"meter": 1e3, "micron": 1e-3}.get(unit, 1)
+    return Stored(_Voxels(path, image.dataobj), axes, spacing, attributes, affine=affine)

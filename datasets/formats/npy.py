@@ -1,0 +1,12 @@
+"""NumPy's own format."""
+
+from pathlib import Path
+
+import numpy as np
+
+from .stored import Mapped, Stored
+
+
+def read(path: Path, dataset: None) -> Stored:
+    array = np.lib.format.open_memmap(path, "r")
+    return Stored(Mapped(path, array.offset, array.shape, array.dtype, "C" if array.flags.c_contiguous else "F"))

@@ -1,0 +1,87 @@
+"""What the formats have in common."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from math import prod
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from ...engine.errors import InputError, suggest
+
+_EXTRAS = ("hdf5plugin", "imagecodecs", "mrcfile", "nibabel")
+_NANOMETRES = {
+    name: size
+    for size, names in {
+        1e-3: "pm picometer",
+        0.1: "å a angstrom \\u00c5",
+        1.0: "nm nanometer nanometre",
+        1e3: "um µm μm \\u00b5m micron micrometer micrometre",
+        1e6: "mm millimeter millimetre",
+        1e7: "cm centimeter centimetre",
+        1e9: "m meter metre",
+    }.items()
+    for name in names.split()
+}
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An array as its file has it."""
+
+    array: Any  # Has `shape` and `dtype`, and gives an ndarray for a tuple of slices.
+    axes: str | None = None  # A letter of "tczyx" for each axis, "?" for one in doubt; None if the file names none.
+    spacing: Sequence[float | None] = ()  # In nm, for the axes that are z, y or x, in their stored order.
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    dataset: str | None = None
+    affine: np.ndarray | None = None  # NIfTI's map from i,j,k to millimetres.
+
+
+class Mapped:
+    """A plain array inside a file. It is mapped only while it is read, so it never adds up in memory."""
+
+    def __init__(self, path: Path, offset: int, shape: Sequence[int], dtype: Any, order: Literal["C", "F"] = "C"):
+        self.path, self.offset, self.order = path, offset, order
+        self.shape, self.dtype = tuple(shape), np.dtype(dtype)
+        if path.stat().st_size < offset + prod(shape) * self.dtype.itemsize:
+            raise EOFError("it is shorter than its header says")
+
+    def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
+        return np.array(np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)[index])
+
+
+def nanometres(size: float | None, unit: str | None) -> float | None:
+    """A length in nm, or None if it is missing, 0 or in no known unit (pixels and dots per inch among them)."""
+    factor = _NANOMETRES.get((unit or "").lower().removesuffix("s"))
+    return float(f"{size * factor:.7g}") if size and factor and 0 < size < np.inf else None
+
+
+def choose_dataset(path: Path, wanted: str | None, shapes: Mapping[str, Sequence[int]]) -> str:
+    """The only volume in a file, when none is asked for. Otherwise an error that lists what there is."""
+    if wanted is None and len(shapes) == 1:
+        return next(iter(shapes))
+    if not shapes:
+        raise InputError(f"{path} holds no array of numbers with two or more axes. Is it the right file?")
+    listed = ", ".join(f"/{name} ({'×'.join(map(str, shape))})" for name, shape in list(shapes.items())[:40])
+    if wanted is None:
+        raise InputError(f"{path} holds {len(shapes)} volumes: {listed}. Name one, as in {path}:/{next(iter(shapes))}")
+    raise InputError(f"{path} has no volume /{wanted}. It holds {listed}. {suggest(wanted, list(shapes)[:40])}")
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Turn whatever a library raises over a bad file into a message that names the file."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except BlockingIOError as error:
+        raise InputError(f"{what} is locked: another program has it open for writing. Close it there.") from error
+    except PermissionError as error:
+        raise InputError(f"You have no permission to read {what}.") from error
+    except Exception as error:
+        if extra := next((name for name in _EXTRAS if f"'{name}'" in str(error)), None):
+            raise InputError(f"{what} needs the package {extra}. Run: pip install {extra}") from error
+        raise InputError(f"Cannot read {what}: {error}. If it is truncated or damaged, copy it again.") from error

@@ -1,0 +1,169 @@
+"""Normalisation: a rule, the statistics that it takes from a volume, and the volume as a network sees it.
+
+intensities = measure(volume, rule)
+image = normalized(volume, intensities)      # a float32 Volume that refuses NaN and infinity as it is read
+intensities.summary                          # what a model keeps, for `warn_of_drift`
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from math import isfinite
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..engine.errors import InputError, suggest
+from ..engine.progress import log
+from .box import Box
+from .volume import Volume
+
+DEFAULT_RULE = "content"  # As "standard", but without constant sections and borders.
+RULES = (DEFAULT_RULE, "none", "standard", "section", "unit", "symmetric", "percentile")
+_PERCENTILES = (1, 99.8)
+_WHOLE_VOLUME, _WHOLE_SECTION = 1 << 25, 1 << 22  # Up to this many voxels, the sample is all of them.
+
+
+@dataclass(frozen=True)
+class Intensities:
+    """A normalised voxel is (voxel - centre) / spread. Both are (c, 1), or (c, z) under `section`."""
+
+    centre: np.ndarray
+    spread: np.ndarray
+    summary: dict[str, list[float]]  # "mean" and "std" of each channel, before normalisation.
+
+
+def check_rule(rule: str) -> str:
+    """Refuse text that is neither a rule's name nor MEAN,STD (or such a pair for each channel)."""
+    if rule not in RULES:
+        _fixed(rule)
+    return rule
+
+
+def measure(volume: Volume, rule: str = DEFAULT_RULE) -> Intensities:
+    """Take the rule's statistics from a sample that depends on nothing but the volume's shape."""
+    channels = volume.shape[0]
+    pieces = [check_finite(volume.read(box), volume.name, box) for box in _sample(volume.shape[1:])]
+    planes = [[plane for piece in pieces for plane in piece[channel]] for channel in range(channels)]
+    if rule == DEFAULT_RULE:
+        planes = [[part for part in map(_content, each) if part.size] or each for each in planes]
+    mean, std = np.transpose([_moments(each) for each in planes])
+    if rule in (DEFAULT_RULE, "standard"):
+        centre, spread = mean, std
+    elif rule == "section":
+        centre, spread = _section_moments(volume)
+    elif rule in ("unit", "symmetric", "percentile"):
+        low, high = np.transpose([_range([piece[channel] for piece in pieces], rule) for channel in range(channels)])
+        centre, spread = ((low + high) / 2, (high - low) / 2) if rule == "symmetric" else (low, high - low)
+    else:
+        centre, spread = _fixed("0,1" if rule == "none" else rule)
+        if len(centre) not in (1, channels):
+            raise InputError(f"--normalize {rule} has {len(centre)} pairs, but {volume.name} has {channels} channels.")
+    centre, spread = centre.reshape(len(centre), -1), spread.reshape(len(spread), -1)
+    is_constant = spread <= 1e-12 * np.abs(centre)
+    return Intensities(centre, np.where(is_constant, 1, spread), {"mean": mean.tolist(), "std": std.tolist()})
+
+
+def normalized(volume: Volume, intensities: Intensities, dtype: DTypeLike = "float32") -> Volume:
+    """The volume as a network sees it. Reading a NaN or infinite voxel from it raises an InputError."""
+    centre, scale = (
+        np.broadcast_to(each, volume.shape[:2])[..., None, None].astype(dtype)
+        for each in (intensities.centre, 1 / intensities.spread)
+    )
+
+    def fetch(box: Box) -> np.ndarray:
+        sections = box.slices[0]
+        voxels = np.subtract(check_finite(volume.fetch(box), volume.name, box), centre[:, sections], dtype=dtype)
+        voxels *= scale[:, sections]
+        return voxels
+
+    return replace(volume, dtype=np.dtype(dtype), fetch=fetch)
+
+
+def check_finite(voxels: np.ndarray, name: str, box: Box) -> np.ndarray:
+    """Hand back the c,z,y,x voxels of `box`, unless one is NaN or infinite."""
+    if voxels.dtype.kind == "f" and not (isfinite(voxels.min()) and isfinite(voxels.max())):
+        channel, *place = np.unravel_index(np.isfinite(voxels).argmin(), voxels.shape)
+        kind = "a NaN" if np.isnan(voxels[channel, *place]) else "an infinite"
+        raise InputError(
+            f"{name} has {kind} voxel at z,y,x = {','.join(map(str, np.add(place, box.start)))} in channel {channel}. "
+            "Replace such voxels with a finite value, for example with numpy.nan_to_num."
+        )
+    return voxels
+
+
+def warn_of_drift(trained: Mapping[str, Sequence[float]], seen: Intensities, name: str) -> None:
+    """Warn if a volume's intensities are far from `trained`, the summary that a model kept."""
+    pairs = zip(trained["mean"], trained["std"], seen.summary["mean"], seen.summary["std"], strict=False)
+    for channel, (mean, std, new_mean, new_std) in enumerate(pairs):
+        if abs(new_mean - mean) > 2 * std or not std / 3 <= new_std <= 3 * std:
+            log.warning(
+                f"The intensities of {name} (channel {channel}: {new_mean:.4g} ± {new_std:.4g}) are far from those "
+                f"that the model was trained on ({mean:.4g} ± {std:.4g}). Check that it is the same kind of image."
+            )
+
+
+def _fixed(rule: str) -> np.ndarray:
+    """The means and the deviations in MEAN,STD,MEAN,STD,..."""
+    try:
+        pairs = np.array(rule.split(","), float).reshape(-1, 2)
+    except ValueError:
+        raise InputError(f"'{rule}' is no rule for --normalize. {suggest(rule, [*RULES, 'MEAN,STD'])}") from None
+    if not np.isfinite(pairs).all() or (pairs[:, 1] <= 0).any():
+        raise InputError(f"--normalize {rule} needs a finite MEAN and an STD above 0.")
+    return pairs.T
+
+
+def _windows(length: int, count: int, width: int) -> list[range]:
+    """Evenly spread stretches of an axis, or all of it if they would cover it."""
+    if count * width >= length:
+        return [range(length)]
+    starts = ((2 * i + 1) * length // (2 * count) - width // 2 for i in range(count))
+    return [range(start, start + width) for start in starts]
+
+
+def _sample(shape: Sequence[int]) -> Iterator[Box]:
+    if Box.of(shape).size <= _WHOLE_VOLUME:
+        return iter([Box.of(shape)])
+    return map(Box.spanning, product(_windows(shape[0], 16, 4), *(_windows(side, 4, 128) for side in shape[1:])))
+
+
+def _content(plane: np.ndarray) -> np.ndarray:
+    """A section without the constant rows and columns round it. Nothing is left of a constant section."""
+    for _ in range(2):
+        varied = np.flatnonzero(plane.min(1) != plane.max(1)) if plane.size else []
+        plane = (plane[varied[0] : varied[-1] + 1] if len(varied) else plane[:0]).T
+    return plane
+
+
+def _moments(planes: Sequence[np.ndarray]) -> tuple[float, float]:
+    """Mean and standard deviation, summed in float64 about one voxel's value so that no digits cancel."""
+    origin, count, total, squares = float(planes[0].flat[0]), 0, 0.0, 0.0
+    for plane in planes:
+        offsets = np.subtract(plane, origin, dtype=np.float64).ravel()
+        count, total, squares = (
+            count + offsets.size,
+            total + offsets.sum(),
+            squares + np.einsum("i,i", offsets, offsets),
+        )
+    return origin + total / count, max(squares / count - (total / count) ** 2, 0) ** 0.5
+
+
+def _range(pieces: list[np.ndarray], rule: str) -> np.ndarray:
+    if rule == "percentile":
+        return np.percentile(np.concatenate(pieces, None, dtype=np.float32), _PERCENTILES, overwrite_input=True)
+    return np.array([min(piece.min() for piece in pieces), max(piece.max() for piece in pieces)], float)
+
+
+def _section_moments(volume: Volume) -> np.ndarray:
+    """Means and deviations, as (2, c, z)."""
+    channels, depth, height, width = volume.shape
+    count = 4 if height * width > _WHOLE_SECTION else max(height, width)
+    windows = list(product(_windows(height, count, 256), _windows(width, count, 256)))
+    moments = np.empty((2, channels, depth))
+    for slab in volume.box.blocks((8, height, width)):
+        boxes = [Box.spanning((slab.ranges[0], *window)) for window in windows]
+        pieces = [check_finite(volume.read(box), volume.name, box) for box in boxes]
+        for channel, z in np.ndindex(channels, slab.shape[0]):
+            moments[:, channel, slab.start[0] + z] = _moments([piece[channel, z] for piece in pieces])
+    return moments

@@ -1,0 +1,14 @@
+"""Results written block by block, so that no kill loses work or harms a file that was there before.
+
+    layout = Layout(shape, dtype, block, voxel_size, attributes)
+    with open_output(address, layout, job={"model": ..., "input": volume.fingerprint()}, inputs=[volume]) as output:
+        for box in output.pending:
+            output.write(box, compute(box))
+
+Leaving the `with` block without an error puts the result in place. With no address, it is `output.array`.
+"""
+
+from .layout import Layout
+from .staging import Output, open_output
+
+__all__ = ["Layout", "Output", "open_output"]

@@ -1,0 +1,119 @@
+"""TIFF and NIfTI results. Both are written from front to back, once all blocks are there."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from ...engine.errors import InputError
+from ..formats import read_stored
+from .hdf5 import Hdf5Blocks, sync
+
+_SLAB = 64 << 20  # Bytes read at a time.
+
+
+class _StackWriter(Hdf5Blocks):
+    @abstractmethod
+    def convert(self, array: h5py.Dataset, path: Path) -> None: ...
+
+    def existing(self) -> Mapping[str, Any] | None:
+        if not self.target.exists():
+            return None
+        try:
+            return read_stored(self.target).attributes
+        except InputError:
+            return {}
+
+    def room(self) -> int:
+        return 2 * self.layout.nbytes
+
+    def publish(self) -> None:
+        path = self.folder / self.target.name
+        with h5py.File(self.scratch, "r") as file:
+            self.convert(file[self.name], path)
+        sync(path)
+        path.replace(self.target)
+
+    def slabs(self, array: h5py.Dataset, *channel: int) -> Iterator[np.ndarray]:
+        depth = array.shape[-3]
+        step = max(_SLAB * depth // array.nbytes, 1)
+        return (array[*channel, ..., z : z + step, :, :] for z in range(0, depth, step))
+
+
+class TiffWriter(_StackWriter):
+    """An ImageJ hyperstack, or OME-TIFF if the name or the type of the voxels calls for it."""
+
+    def room(self) -> int:
+        if np.dtype(self.layout.dtype).name in ("uint64", "int64"):
+            raise InputError(f"{self.target} cannot hold 64-bit ids. Write .h5 or .zarr.")
+        return super().room()
+
+    def convert(self, array: h5py.Dataset, path: Path) -> None:
+        import tifffile
+
+        from ..formats.tiff import ATTRIBUTES_TAG
+
+        depth, height, width = array.shape[-3:]
+        is_ome = ".ome." in path.name.lower() or array.dtype.name not in ("uint8", "uint16", "float32")
+        is_big = array.nbytes > 4e9
+        metadata: dict[str, Any] = {"axes": "ZCYX"}
+        resolution = None
+        if self.layout.voxel_size:
+            z, y, x = (size / 1000 for size in self.layout.voxel_size)
+            if is_ome:
+                metadata |= {"PhysicalSizeZ": z, "PhysicalSizeY": y, "PhysicalSizeX": x}
+            else:
+                metadata, resolution = metadata | {"spacing": z, "unit": "um"}, (1 / x, 1 / y)
+        tifffile.imwrite(
+            path,
+            (plane for slab in self.slabs(array) for plane in np.moveaxis(slab, -3, 0).reshape(-1, height, width)),
+            shape=(depth, array.shape[0] if array.ndim == 4 else 1, height, width),
+            dtype=array.dtype,
+            ome=is_ome,
+            imagej=not is_ome,
+            bigtiff=is_big and is_ome,
+            truncate=is_big and not is_ome,  # ImageJ's own way past 4 GB: one header, then all planes.
+            photometric="minisblack",
+            resolution=resolution,
+            metadata=metadata,
+            extratags=[(ATTRIBUTES_TAG, "s", 0, json.dumps(self.layout.attributes), True)],
+        )
+
+
+class NiftiWriter(_StackWriter):
+    """Channels go along the fourth axis, where viewers look for them."""
+
+    def room(self) -> int:
+        try:
+            import nibabel  # noqa: F401
+        except ImportError:
+            raise InputError(f"Writing {self.target} needs the package nibabel. Run: pip install nibabel") from None
+        return super().room()
+
+    def convert(self, array: h5py.Dataset, path: Path) -> None:
+        import nibabel
+
+        from ..formats.nifti import ATTRIBUTES_MARK
+
+        layout = self.layout
+        shape = array.shape[1:] if array.shape[:-3] == (1,) else array.shape
+        affine = np.eye(4) if layout.affine is None else layout.affine.copy()
+        header: Any = nibabel.Nifti1Header() if max(shape) < 1 << 15 else nibabel.Nifti2Header()
+        header.set_data_shape(shape[::-1])
+        header.set_data_dtype(array.dtype)
+        if layout.voxel_size:
+            affine[:3, :3] *= np.divide(layout.voxel_size[::-1], 1e6) / np.linalg.norm(affine[:3, :3], axis=0)
+            header.set_xyzt_units("mm")
+        header.set_qform(affine, "aligned")
+        header.set_sform(affine, "aligned")
+        attributes = json.dumps({**layout.attributes, "axes": "czyx"[-len(shape) :]})
+        header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", ATTRIBUTES_MARK + attributes.encode()))
+        with nibabel.openers.ImageOpener(str(path), "wb") as file:
+            header.write_to(file)
+            for channel in np.ndindex(array.shape[:-3]):
+                for slab in self.slabs(array, *channel):
+                    file.write(slab.tobytes())

@@ -1,0 +1,166 @@
+"""A volume in any format, seen as c,z,y,x and read box by box."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import prod
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..engine.errors import InputError
+from .axes import settle_axes
+from .box import Box
+from .formats import read_stored, split_address
+from .formats.stored import Stored, reading
+
+VoxelSize = tuple[float, float, float]
+SMALL = 128 << 20  # A volume of up to this many bytes is cheap to hold in memory.
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """Voxels that are read only when asked for. Derive one from another with `dataclasses.replace`."""
+
+    name: str  # For messages: the address as the user gave it.
+    shape: tuple[int, ...]  # c,z,y,x
+    dtype: np.dtype
+    fetch: Callable[[Box], np.ndarray]  # The c,z,y,x voxels of a box inside the volume.
+    voxel_size: VoxelSize | None = None  # z,y,x in nm
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # Plain values: "classes", "offsets", "region", ...
+    path: Path | None = None  # None for an array in memory.
+    dataset: str | None = None
+    axes: str = "czyx"  # As stored.
+    affine: np.ndarray | None = None  # NIfTI's map from x,y,z indices to millimetres.
+    view: str = ""  # How the voxels were selected from the file, for the fingerprint.
+
+    @property
+    def box(self) -> Box:
+        return Box.of(self.shape[1:])
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    def read(self, box: Box | None = None) -> np.ndarray:
+        """The c,z,y,x voxels of a box, or all. Do not change the result: it may be a view of the volume.
+
+        Beyond the faces lies a mirror image, as NumPy's `symmetric` padding gives.
+        """
+        box = self.box if box is None else box
+        if not box.size:
+            return np.empty((self.shape[0], *box.shape), self.dtype)
+        if self.box.contains(box):
+            return self.fetch(box)
+        indices = [_mirrored(wanted, length) for wanted, length in zip(box.ranges, self.shape[1:], strict=True)]
+        inside = Box.spanning(range(index.min(), index.max() + 1) for index in indices)
+        voxels = self.fetch(inside)
+        for axis in (2, 1, 0):
+            if box.ranges[axis] != inside.ranges[axis]:
+                voxels = voxels.take(indices[axis] - inside.start[axis], axis + 1)
+        return voxels
+
+    def crop(self, box: Box) -> "Volume":
+        """The part in `box`, as a volume that starts at 0."""
+        shape, view = (self.shape[0], *box.shape), f"{self.view} {box}"
+        return replace(self, shape=shape, fetch=lambda part: self.read(part.shift(box.start)), view=view, affine=None)
+
+    def loaded(self, limit: int = SMALL) -> "Volume":
+        """The same volume, read into memory now if it has at most `limit` bytes."""
+        if self.nbytes > limit:
+            return self
+        voxels = self.read()
+        return replace(self, fetch=lambda box: voxels[:, *box.slices])
+
+    def fingerprint(self) -> str:
+        """Text that changes when the voxels do: a hash of them, or for a large file of its size and time."""
+        digest = hashlib.sha256(f"{self.shape} {self.dtype}".encode())
+        if self.path is None or self.nbytes <= SMALL:
+            for slab in self.box.blocks((max(SMALL * self.shape[1] // self.nbytes, 1), *self.shape[2:])):
+                digest.update(np.ascontiguousarray(self.read(slab)).data)
+        else:
+            digest.update(f"{self.dataset} {self.axes} {self.view}".encode())
+            for file in sorted((self.path / (self.dataset or "")).rglob("*")) if self.path.is_dir() else [self.path]:
+                status = file.stat()
+                digest.update(f"{status.st_size} {status.st_mtime_ns} ".encode())
+        return digest.hexdigest()[:32]
+
+
+Source = str | PathLike | np.ndarray | Volume
+
+
+def open_volume(
+    source: Source,
+    axes: str | None = None,
+    voxel_size: Sequence[float] | None = None,
+    channels: Sequence[int] | None = None,
+    expected_channels: int | None = None,
+) -> Volume:
+    """Open `FILE`, `FILE:/DATASET`, a folder of sections, or a y,x or z,y,x or c,z,y,x array.
+
+    `axes` (in stored order) and `voxel_size` (z,y,x in nm) override the file. `channels` selects some, counted
+    from 0. `expected_channels` helps to find the channel axis of a 4-D file that does not name its axes.
+    """
+    if isinstance(source, Volume):
+        volume = source
+    elif isinstance(source, str | PathLike):
+        path, dataset = split_address(source)
+        volume = _arranged(fspath(source), path, read_stored(path, dataset), axes, expected_channels)
+    else:
+        array = np.asarray(source)
+        volume = _arranged("the array", None, Stored(array, "czyx"[-array.ndim :]), axes, expected_channels)
+    if voxel_size is not None:
+        if len(voxel_size) != 3 or not all(0 < size < np.inf for size in voxel_size):
+            raise InputError(f"The voxel size must be three positive numbers, z,y,x in nm, not {voxel_size}.")
+        z, y, x = map(float, voxel_size)
+        volume = replace(volume, voxel_size=(z, y, x))
+    return volume if channels is None else _selected(volume, list(channels))
+
+
+def _mirrored(wanted: range, length: int) -> np.ndarray:
+    index = np.arange(wanted.start, wanted.stop) % (2 * length)
+    return np.minimum(index, 2 * length - 1 - index)
+
+
+def _arranged(name: str, path: Path | None, stored: Stored, given: str | None, channels: int | None) -> Volume:
+    array = stored.array
+    dtype = np.dtype(array.dtype).newbyteorder("=")
+    if dtype.kind not in "biuf" or len(array.shape) < 2 or 0 in array.shape:
+        raise InputError(f"{name} is {array.shape} of {dtype}. A volume has real numbers along two or more axes.")
+    axes = settle_axes(name, array.shape, stored.axes, given, channels)
+    order = sorted(range(len(axes)), key=lambda place: "czyx".find(axes[place]))
+    shape = tuple(int(array.shape[axes.index(axis)]) if axis in axes else 1 for axis in "czyx")
+
+    def fetch(box: Box) -> np.ndarray:
+        parts = dict(zip("zyx", box.slices, strict=True))
+        with reading(f"{name} at {box}"):
+            voxels = np.asarray(array[tuple(parts.get(axis, slice(None)) for axis in axes)], dtype)
+            return voxels.transpose(order).reshape(shape[0], *box.shape)
+
+    spatial = [axis for axis in axes if axis in "zyx"]
+    spacing = dict(zip(spatial, stored.spacing, strict=False)) if len(stored.spacing) == len(spatial) else {}
+    z, y, x = map(spacing.get, "zyx")
+    voxel_size = (z, y, x) if z and y and x else None
+    affine = stored.affine
+    if affine is not None and len(spatial) == 3:
+        affine = affine[:, [*(2 - spatial.index(axis) for axis in "xyz"), 3]]
+    return Volume(name, shape, dtype, fetch, voxel_size, stored.attributes, path, stored.dataset, axes, affine)
+
+
+def _selected(volume: Volume, channels: list[int]) -> Volume:
+    count = volume.shape[0]
+    if not channels or not all(0 <= channel < count for channel in channels):
+        raise InputError(f"{volume.name} has channels 0 to {count - 1}, so --channels cannot select {channels}.")
+    attributes = dict(volume.attributes)
+    for name in ("classes", "offsets"):  # These describe the channels one by one.
+        if np.shape(attributes.get(name))[:1] == (count,):
+            attributes[name] = [attributes[name][channel] for channel in channels]
+    return replace(
+        volume,
+        shape=(len(channels), *volume.shape[1:]),
+        fetch=lambda box: volume.fetch(box)[channels],
+        attributes=attributes,
+        view=f"{volume.view} {channels}",
+    )
