@@ -12,6 +12,7 @@ from ...engine.errors import InputError
 from ...engine.progress import log
 from .stored import Stored, choose_dataset, nanometres
 
+JSON_ATTRIBUTES = "znn_json"  # Lists the attributes that are tables, which HDF5 can hold only as text.
 _CHUNK_CACHE = 16 << 20
 
 
@@ -34,6 +35,7 @@ def read(path: Path, dataset: str | None) -> Stored:
 def read_attributes(array: h5py.Dataset) -> dict[str, Any]:
     """Attributes as plain Python values."""
     plain = {name: np.asarray(value).tolist() for name, value in array.attrs.items()}
+    plain |= {name: json.loads(plain[name]) for name in plain.pop(JSON_ATTRIBUTES, [])}
     return {name: value.decode(errors="replace") if type(value) is bytes else value for name, value in plain.items()}
 
 

@@ -1,5 +1,6 @@
 """Zarr 2 and 3, plain or as OME-Zarr."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -13,42 +14,49 @@ _AXIS_TYPES = {"channel": "c", "time": "t"}
 
 
 def read(path: Path, dataset: str | None) -> Stored:
-    node = zarr.open(path, mode="r")
-    if isinstance(node, zarr.Group):
-        named = node.get(dataset) if dataset else node
-        if named is None or not (isinstance(named, zarr.Array) or _multiscale(named)):
-            dataset = choose_dataset(path, dataset, _volumes(node))
-        path = path / (dataset or "")
-        node = zarr.open(path, mode="r")
-    elif dataset:
-        choose_dataset(path, dataset, {"": node.shape})
-    if isinstance(node, zarr.Group):
-        return _level(node, _multiscale(node)["datasets"][0], dataset)
-    parent = path.resolve().parent
-    if any((parent / marker).exists() for marker in ("zarr.json", ".zgroup")):
-        group = zarr.open_group(parent, mode="r")
-        for level in _multiscale(group).get("datasets", []):
-            if level["path"] == path.resolve().name:
-                return _level(group, level, dataset)
-    return _plain(node, dataset)
+    folder = path / (dataset or "")
+    if not (_is_array(folder) or _levels(folder)):
+        dataset = choose_dataset(path, dataset, _volumes(path, path))
+        folder = path / dataset
+    if not _is_array(folder):
+        return _level(folder, _levels(folder)[0], dataset)
+    folder = folder.resolve()
+    if _multiscale(folder.parent):
+        return _level(folder.parent, folder.name, dataset)
+    return _plain(zarr.open_array(folder, mode="r"), dataset)
 
 
-def _multiscale(group: zarr.Group) -> dict[str, Any]:
-    attributes: Any = group.attrs.get("ome", group.attrs)
-    return attributes.get("multiscales", [{}])[0]
+def _json(path: Path) -> dict[str, Any]:
+    """Groups are read as bare JSON, because the library refuses those that some tools write (webKnossos)."""
+    return json.loads(path.read_bytes()) if path.exists() else {}
 
 
-def _volumes(group: zarr.Group) -> dict[str, tuple[int, ...]]:
-    """Every image below a group. A pyramid counts as one."""
-    shapes = {}
-    for _, member in sorted(group.members()):
-        if isinstance(member, zarr.Array):
-            shapes |= {member.path: member.shape} if member.ndim >= 2 else {}
-        elif _multiscale(member):
-            shapes[member.path] = _level(member, _multiscale(member)["datasets"][0], None).array.shape
-        else:
-            shapes |= _volumes(member)
-    return shapes
+def _is_array(folder: Path) -> bool:
+    return (folder / ".zarray").exists() or _json(folder / "zarr.json").get("node_type") == "array"
+
+
+def group_attributes(folder: Path) -> dict[str, Any]:
+    return _json(folder / ".zattrs") or _json(folder / "zarr.json").get("attributes", {})
+
+
+def _multiscale(folder: Path) -> dict[str, Any]:
+    attributes = group_attributes(folder)
+    return attributes.get("ome", attributes).get("multiscales", [{}])[0]
+
+
+def _levels(folder: Path) -> list[str]:
+    """The levels of a pyramid, finest first. Empty if this is no pyramid, or if its finest level is not there."""
+    names = [level["path"] for level in _multiscale(folder).get("datasets", [])]
+    return names if names and _is_array(folder / names[0]) else []
+
+
+def _volumes(root: Path, folder: Path) -> dict[str, tuple[int, ...]]:
+    """Every image in a folder and below it. A pyramid counts as one."""
+    if _is_array(folder) or _levels(folder):
+        shape = zarr.open_array(folder.joinpath(*_levels(folder)[:1]), mode="r").shape
+        return {folder.relative_to(root).as_posix(): shape} if len(shape) >= 2 else {}
+    members = sorted(member for member in folder.iterdir() if member.is_dir())
+    return {name: shape for member in members for name, shape in _volumes(root, member).items()}
 
 
 def _plain(array: zarr.Array, dataset: str | None) -> Stored:
@@ -64,13 +72,14 @@ def _letter(name: str | None) -> str:
     return name if name in list("tczyx") else _AXIS_TYPES.get(name, "?")
 
 
-def _level(group: zarr.Group, level: dict[str, Any], dataset: str | None) -> Stored:
+def _level(folder: Path, name: str, dataset: str | None) -> Stored:
     """One level of a pyramid. Before version 0.3 the axes were always tczyx, and before 0.4 bare names."""
-    multiscale, array = _multiscale(group), zarr.open_array(group.store_path / level["path"], mode="r")
+    multiscale = _multiscale(folder)
+    level: dict[str, Any] = next((each for each in multiscale["datasets"] if each["path"] == name), {})
     axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in multiscale.get("axes", "tczyx")]
     letters = "".join(_AXIS_TYPES.get(axis.get("type", "")) or _letter(axis["name"]) for axis in axes)
     steps = level.get("coordinateTransformations", []) + multiscale.get("coordinateTransformations", [])
     scale = np.prod([np.ones(len(axes)), *(step["scale"] for step in steps if "scale" in step)], axis=0)
     spacing = [nanometres(scale[i], axes[i].get("unit")) for i, letter in enumerate(letters) if letter in "zyx"]
-    attributes = {name: value for name, value in group.attrs.items() if name not in ("ome", "multiscales")}
-    return Stored(array, letters, spacing, attributes, dataset)
+    attributes = {key: value for key, value in group_attributes(folder).items() if key not in ("ome", "multiscales")}
+    return Stored(zarr.open_array(folder / name, mode="r"), letters, spacing if level else (), attributes, dataset)

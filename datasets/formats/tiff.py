@@ -42,11 +42,12 @@ def read(path: Path, dataset: str | None) -> Stored:
     _check_complete(file, series)
     axes = _axes(series)
     sizes = _ome_spacing(file, number) if series.kind == "ome" else _imagej_spacing(file)
+    attributes = json.loads(tags.valueof(ATTRIBUTES_TAG, "{}"))
     array: Any = _Pages(file, series)
     if series.dataoffset is not None and not series.is_multifile:
         array = Mapped(path, series.dataoffset, series.shape, series.dtype.newbyteorder(file.byteorder))
     spacing = [sizes.get(axis) for axis in ("zyx" if axes is None else axes) if axis in "zyx"]
-    return Stored(array, axes, spacing, json.loads(tags.valueof(ATTRIBUTES_TAG, "{}")), dataset)
+    return Stored(array, axes, spacing, attributes, dataset)
 
 
 def _open(path: Path) -> tifffile.TiffFile:

@@ -19,7 +19,7 @@ class Layout:
     dtype: np.dtype
     block: Triple  # The result is computed and logged in blocks of this shape. It may change between runs.
     voxel_size: VoxelSize | None = None
-    attributes: Mapping[str, Any] = field(default_factory=dict)  # Numbers, text and lists of numbers. None is left out.
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # Plain data, as for JSON. None is left out.
     affine: np.ndarray | None = None  # The input's `Volume.affine`, which a NIfTI result keeps.
 
     @property
@@ -36,8 +36,10 @@ class Layout:
 
     def chunks(self, most: Triple) -> tuple[int, ...]:
         """Chunks of one channel and at most `most` voxels, which cut a block into nearly equal parts."""
-        block = Box.of(self.block).intersect(self.box).shape
-        sides = triple(ceil(side / ceil(side / limit)) for side, limit in zip(block, most, strict=True))
+        block = Box.of(max(side, limit // 4) for side, limit in zip(self.block, most, strict=True))
+        sides = triple(
+            ceil(side / ceil(side / limit)) for side, limit in zip(block.intersect(self.box).shape, most, strict=True)
+        )
         return (1, *sides)[-len(self.shape) :]
 
 

@@ -10,6 +10,7 @@ import zarr
 from ...engine.errors import InputError
 from ...engine.progress import advance
 from ..box import Box, triple
+from ..formats.omezarr import group_attributes
 from ..formats.stored import reading
 from .layout import Writer
 
@@ -25,11 +26,10 @@ class ZarrWriter(Writer):
     def existing(self) -> Mapping[str, Any] | None:
         if not self.target.exists() or (self.target.is_dir() and not any(self.target.iterdir())):
             return None
-        if (self.target / ".zgroup").exists():
-            with reading(str(self.target)):
-                group = zarr.open_group(self.target, mode="r")
-                if "znn_job" in group.attrs and all(name.isdigit() for name in group):
-                    return dict(group.attrs)
+        with reading(str(self.target)):
+            attributes = group_attributes(self.target)
+        if "znn_job" in attributes and all(each.name[0] in ".0123456789" for each in self.target.iterdir()):
+            return attributes
         raise InputError(
             f"{self.target} exists and holds data that znn did not write, so not even --overwrite replaces it. "
             "Choose another output."

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from .stacks import NiftiWriter, TiffWriter
 class Output:
     pending: list[Box]  # The blocks still to be written, x fastest. Empty if the result is already there.
     write: Callable[[Box, np.ndarray], None]  # Takes each of those once, in any order, from one thread at a time.
+    folder: Path  # For the caller's own scratch files. It outlives a kill, and goes when the result is in place.
     array: np.ndarray | None = None  # The result, if there is no file.
 
 
@@ -47,12 +49,14 @@ def open_output(
     if address is None:
         array = np.empty(layout.shape, layout.dtype)
         blocks = list(layout.box.blocks(layout.block))
-        yield Output(blocks, lambda box, voxels: array.__setitem__((..., *box.slices), voxels), array)
+        with TemporaryDirectory(prefix="znn-") as folder:
+            yield Output(blocks, lambda box, voxels: array.__setitem__((..., *box.slices), voxels), Path(folder), array)
         return
     described = {**job, "shape": layout.shape, "output type": np.dtype(layout.dtype), "voxel size": layout.voxel_size}
     job = {name: str(value) for name, value in described.items()}
     stamp = _digest(json.dumps(job, sort_keys=True))
-    attributes = {name: np.asarray(value).tolist() for name, value in layout.attributes.items() if value is not None}
+    known = {name: value for name, value in layout.attributes.items() if value is not None}
+    attributes = json.loads(json.dumps(known, default=lambda value: value.tolist()))
     writer = _writer(address, replace(layout, attributes=attributes | {"znn_job": stamp}))
     _spare(writer, inputs)
     with _writing(writer.target), _locked(writer.folder.parent, writer.target):
@@ -60,18 +64,18 @@ def open_output(
             log.info("%s is already finished. --overwrite computes it again.", address)
             if Journal(writer.folder / "log").job in (job, {}):
                 _discard(writer.folder)
-            yield Output([], writer.write)
+            yield Output([], writer.write, writer.folder / "work")
             return
-        journal = _resume(writer, job, address, overwrite)
+        journal, work = _resume(writer, job, address, overwrite), writer.folder / "work"
 
         def write(box: Box, voxels: np.ndarray) -> None:
             writer.write(box, voxels.reshape(*layout.shape[:-3], *box.shape))
             journal.record(layout.block, box)
 
         try:
-            yield Output([box for box in layout.box.blocks(layout.block) if not journal.covers(box)], write)
+            yield Output([box for box in layout.box.blocks(layout.block) if not journal.covers(box)], write, work)
         finally:
-            if not journal.has_blocks:
+            if not _has_work(writer, journal):
                 _discard(writer.folder)
         if not all(map(journal.covers, layout.box.blocks(layout.block))):
             raise RuntimeError(f"Some blocks of {address} were never written.")
@@ -139,7 +143,7 @@ def _resume(writer: Writer, job: Mapping[str, str], address: str | os.PathLike, 
     """The journal of this job's earlier run, or else of a new, empty result."""
     journal = Journal(writer.folder / "log")
     changed = [name for name in {**journal.job, **job} if journal.job.get(name) != job.get(name)]
-    has_work = journal.has_blocks and (writer.folder / "blocks").exists()
+    has_work = _has_work(writer, journal)
     if has_work and changed and not overwrite:
         raise InputError(
             f"{address} was begun with another {' and '.join(changed)}, and is not finished. Repeat that command to "
@@ -156,10 +160,15 @@ def _resume(writer: Writer, job: Mapping[str, str], address: str | os.PathLike, 
             f"{address} needs {room / 1e9:.3g} GB of disk space, but only {free / 1e9:.3g} GB is free. "
             "Make room, or write to another disk."
         )
-    writer.folder.mkdir()
+    (writer.folder / "work").mkdir(parents=True)
     writer.create()
     journal.begin(job)
     return journal
+
+
+def _has_work(writer: Writer, journal: Journal) -> bool:
+    is_begun = bool(journal.job) and (writer.folder / "blocks").exists()
+    return is_begun and (journal.has_blocks or any((writer.folder / "work").iterdir()))
 
 
 def _discard(folder: Path) -> None:
