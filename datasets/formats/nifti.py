@@ -1,6 +1,5 @@
 """NIfTI 1 and 2. The file's i,j,k are x,y,z, whichever way they point."""
 
-import json
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,9 +7,7 @@ from typing import Any
 import nibabel
 import numpy as np
 
-from .stored import Mapped, Stored, nanometres
-
-ATTRIBUTES_MARK = b"znn:"  # Starts the header extension in which znn keeps its attributes as JSON.
+from .stored import Mapped, Stored, nanometres, unpack_attributes
 
 
 class _Voxels:
@@ -38,10 +35,7 @@ def read(path: Path, dataset: None) -> Stored:
     sizes = [float(size) for size in header.get_zooms()[:3][::-1]]
     is_unknown = unit == "unknown" and set(sizes) == {1}
     spacing = [] if is_unknown else [nanometres(size, "mm" if unit == "unknown" else unit) for size in sizes]
-    attributes = {}
-    for extension in header.extensions:
-        if extension.content.startswith(ATTRIBUTES_MARK):
-            attributes = json.loads(extension.content.removeprefix(ATTRIBUTES_MARK))
+    attributes = unpack_attributes(extension.content for extension in header.extensions)
     axes = attributes.pop("axes", "xyztc??"[: image.ndim][::-1])
     affine = image.affine.copy()
     affine[:3] *= {"meter": 1e3, "micron": 1e-3}.get(unit, 1)

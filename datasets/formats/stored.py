@@ -1,6 +1,7 @@
 """What the formats have in common."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import prod
@@ -11,6 +12,7 @@ import numpy as np
 
 from ...engine.errors import InputError, suggest
 
+_MARK = b"znn:"
 _EXTRAS = ("hdf5plugin", "imagecodecs", "mrcfile", "nibabel")
 _NANOMETRES = {
     name: size
@@ -56,6 +58,15 @@ def nanometres(size: float | None, unit: str | None) -> float | None:
     """A length in nm, or None if it is missing, 0 or in no known unit (pixels and dots per inch among them)."""
     factor = _NANOMETRES.get((unit or "").lower().removesuffix("s"))
     return float(f"{size * factor:.7g}") if size and factor and 0 < size < np.inf else None
+
+
+def pack_attributes(attributes: Mapping[str, Any]) -> bytes:
+    """Attributes for a format that has room only for comments."""
+    return _MARK + json.dumps(attributes).encode()
+
+
+def unpack_attributes(comments: Iterable[bytes]) -> dict[str, Any]:
+    return next((json.loads(text.removeprefix(_MARK)) for text in comments if text.startswith(_MARK)), {})
 
 
 def choose_dataset(path: Path, wanted: str | None, shapes: Mapping[str, Sequence[int]]) -> str:

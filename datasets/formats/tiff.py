@@ -1,6 +1,5 @@
 """TIFF: plain stacks, ImageJ hyperstacks, OME-TIFF and BigTIFF."""
 
-import json
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,9 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
-from .stored import Mapped, Stored, choose_dataset, nanometres
+from .stored import Mapped, Stored, choose_dataset, nanometres, unpack_attributes
 
-ATTRIBUTES_TAG = 65432  # A private tag, in which znn keeps its attributes as JSON.
+ATTRIBUTES_TAG = 65234  # A private tag, in which znn keeps its attributes.
 
 
 class _Pages:
@@ -42,7 +41,7 @@ def read(path: Path, dataset: str | None) -> Stored:
     _check_complete(file, series)
     axes = _axes(series)
     sizes = _ome_spacing(file, number) if series.kind == "ome" else _imagej_spacing(file)
-    attributes = json.loads(tags.valueof(ATTRIBUTES_TAG, "{}"))
+    attributes = unpack_attributes([str(tags.valueof(ATTRIBUTES_TAG)).encode()])
     array: Any = _Pages(file, series)
     if series.dataoffset is not None and not series.is_multifile:
         array = Mapped(path, series.dataoffset, series.shape, series.dtype.newbyteorder(file.byteorder))

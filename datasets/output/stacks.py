@@ -1,6 +1,5 @@
 """TIFF and NIfTI results. Both are written from front to back, once all blocks are there."""
 
-import json
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 
 from ...engine.errors import InputError
 from ..formats import read_stored
+from ..formats.stored import pack_attributes
 from .hdf5 import Hdf5Blocks, sync
 
 _SLAB = 64 << 20  # Bytes read at a time.
@@ -80,7 +80,7 @@ class TiffWriter(_StackWriter):
             photometric="minisblack",
             resolution=resolution,
             metadata=metadata,
-            extratags=[(ATTRIBUTES_TAG, "s", 0, json.dumps(self.layout.attributes), True)],
+            extratags=[(ATTRIBUTES_TAG, "s", 0, pack_attributes(self.layout.attributes), True)],
         )
 
 
@@ -97,8 +97,6 @@ class NiftiWriter(_StackWriter):
     def convert(self, array: h5py.Dataset, path: Path) -> None:
         import nibabel
 
-        from ..formats.nifti import ATTRIBUTES_MARK
-
         layout = self.layout
         shape = array.shape[1:] if array.shape[:-3] == (1,) else array.shape
         affine = np.eye(4) if layout.affine is None else layout.affine.copy()
@@ -110,8 +108,8 @@ class NiftiWriter(_StackWriter):
             header.set_xyzt_units("mm")
         header.set_qform(affine, "aligned")
         header.set_sform(affine, "aligned")
-        attributes = json.dumps({**layout.attributes, "axes": "czyx"[-len(shape) :]})
-        header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", ATTRIBUTES_MARK + attributes.encode()))
+        attributes = pack_attributes({**layout.attributes, "axes": "czyx"[-len(shape) :]})
+        header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", attributes))
         with nibabel.openers.ImageOpener(str(path), "wb") as file:
             header.write_to(file)
             for channel in np.ndindex(array.shape[:-3]):
