@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ..errors import InputError
+from ..progress import log
 from .layers import Activation, Bias, Concat, Conv
 from .network import Network
 
@@ -13,6 +14,11 @@ def with_function(network: Network, function: str | None) -> Network:
         return network
     layers = [layer for layer in network.layers if not (network.function and layer.name in network.outputs)]
     outputs = network.logits
+    end = network.layer(outputs[0])
+    if function == "sigmoid" and len(outputs) == 1 and isinstance(end, Activation) and end.function == "relu":
+        log.info("The network ends in a ReLU, after which a sigmoid could not fall below 0.5. The ReLU is left out.")
+        layers.remove(end)
+        outputs = end.inputs
     if function:
         name = f"{outputs[0]}.{function}"
         if len(outputs) > 1:
@@ -35,6 +41,7 @@ def with_channels(network: Network, channels: int, seed: int = 0) -> Network:
             f"The network has {network.output_channels} output channels, but the task needs {channels}. "
             "Change its last layers, or choose another task."
         )
+    log.info("The task needs %d output channels, not %d, so '%s' is made anew.", channels, head.channels, head.name)
     layers = [replace(head, channels=channels) if layer is head else layer for layer in network.layers]
     fresh = Network(network.inputs, layers, network.outputs, seed=seed)
     kept = {name: array for name, array in network.arrays.items() if array.shape == fresh.parameters[name].shape}

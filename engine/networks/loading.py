@@ -9,6 +9,7 @@ from .heads import with_channels, with_function
 from .model import Model, read_hdf5
 from .network import Network
 from .presets import PRESETS, preset
+from .sliding import densified
 
 UNTRAINED = (".toml", ".znn")
 
@@ -45,24 +46,26 @@ def load_network(
     """Make a preset, read a `.toml` or `.znn` network, or take the trained network out of a model.
 
     channels    of the input: a preset is made to fit, and any other network must have as many
-    outputs     of the task: a network with another number gets a new last convolution
+    outputs     of the task: a network with another number gets a new last convolution; one that subsamples, dilations
     function    with `outputs`, what the network is to end in: "sigmoid", "softmax", or None for plain values
     voxel_size  z, y, x, which shapes `unet`; only the ratios matter
     seed        for the weights that are not trained yet
     options     of a preset, such as `widths`: see `presets.py`
     """
     if name := _preset_name(net):
-        network = preset(name, channels or 1, outputs, voxel_size, seed, **options)
+        network = preset(name, channels, outputs, voxel_size, seed, **options)
     elif options:
         raise InputError(f"Only presets have options such as '{next(iter(options))}'. Leave it out.")
     else:
-        network = _read_network(net, seed)
+        network = _read_network(net, channels, seed)
     if channels not in (None, network.input_channels):
         raise InputError(
             f"The network takes {network.input_channels} input channels, but the image has {channels}. "
             "Select channels with --channels, or change the network's inputs."
         )
-    return network if outputs is None else with_function(with_channels(network, outputs, seed), function)
+    if outputs is None:
+        return network
+    return with_function(with_channels(densified(network), outputs, seed), function)
 
 
 def is_trained(net: str | Path | Network | Model) -> bool:
@@ -78,7 +81,7 @@ def _preset_name(net: object) -> str | None:
     return name if name in PRESETS and not (Path(str(net)) / "model.h5").exists() else None
 
 
-def _read_network(net: str | Path | Network | Model, seed: int) -> Network:
+def _read_network(net: str | Path | Network | Model, channels: int | None, seed: int) -> Network:
     if isinstance(net, Network):
         return net
     if not isinstance(net, Model) and not Path(net).exists():
@@ -89,7 +92,7 @@ def _read_network(net: str | Path | Network | Model, seed: int) -> Network:
     if Path(net).suffix.lower() == ".toml":
         from .toml_format import read_toml
 
-        return read_toml(Path(net), seed)
+        return read_toml(Path(net), channels or 1, seed)
     from .original.text import read_znn
 
     return read_znn(Path(net), seed)

@@ -16,6 +16,7 @@ from .layers import (
     Dropout,
     Layer,
     MaxPool,
+    Slice,
     same_padding,
 )
 from .layers.base import ONES, Triple
@@ -28,8 +29,8 @@ CUBE: Triple = (3, 3, 3)
 class Chain:
     """A list of layers in the making, for data with the given spacing. Each layer reads the last by default."""
 
-    def __init__(self, outputs: int, spacing: Sequence[float]) -> None:
-        self.outputs, self.spacing = outputs, spacing
+    def __init__(self, channels: int, outputs: int, spacing: Sequence[float]) -> None:
+        self.channels, self.outputs, self.spacing = channels, outputs, spacing
         self.layers: list[Layer] = []
         self.last = "input"
 
@@ -49,7 +50,7 @@ class Chain:
 
 
 def _levels(spacing: Sequence[float], count: int) -> list[tuple[Triple, Triple]]:
-    """Each level's kernel, and the pooling after it. An axis joins in once it is under twice as coarse as the finest."""
+    """Each level's kernel, and the pooling after it. An axis joins in once under twice as coarse as the finest."""
     levels = []
     for _ in range(count):
         z, y, x = (int(size < 2 * min(spacing)) for size in spacing)
@@ -133,10 +134,17 @@ def n4(chain: Chain) -> None:
 
 
 def vd2d3d(chain: Chain) -> None:
-    """The original's second input, a 2D network's prediction, is a second channel here."""
-    planar = [(FLAT, 24), (FLAT, 24), ((1, 2, 2), 24), _FILTER, (FLAT, 36), (FLAT, 36), _FILTER, (FLAT, 48), (FLAT, 48)]
-    deep = [((2, 2, 2), (1, 2, 2)), ((2, 3, 3), 60), ((2, 3, 3), 60), ((2, 3, 3), 100)]
-    _sliding(chain, [*planar, *deep])  # type: ignore[list-item]
+    """Each input channel has a branch of its own. ZNN's two are the image and a 2D network's prediction of it."""
+    branches = []
+    for index in range(chain.channels):
+        chain.add(Slice, f"channel{index}", "input", start=index, stop=index + 1)
+        _sliding(chain, [(FLAT, 24), (FLAT, 24)])
+        branches.append(chain.add(Conv, f"branch{index}", channels=24, size=(1, 2, 2), bias=index == 0))
+    if len(branches) > 1:
+        chain.add(Add, "joined", *branches)
+    chain.add(Activation, "joined.relu", function="relu")
+    dilation = _sliding(chain, [_FILTER, (FLAT, 36), (FLAT, 36), _FILTER, (FLAT, 48), (FLAT, 48)])
+    _sliding(chain, [((2, 2, 2), (1, 2, 2)), ((2, 3, 3), 60), ((2, 3, 3), 60), ((2, 3, 3), 100)], dilation)
     chain.add(Dropout, "dropout")
     chain.head()
 
@@ -148,34 +156,34 @@ def _znni(plan: str, chain: Chain) -> None:
     chain.add(Conv, "head", channels=chain.outputs, size=(int(last),) * 3, dilation=dilation, init="xavier")
 
 
-# Each preset, with the output channels and function that it has unless a task asks for others.
-PRESETS: dict[str, tuple[Callable[..., None], int, str]] = {
-    "unet": (unet, 1, "sigmoid"),
-    "rsunet": (rsunet, 3, "sigmoid"),
-    "n4": (n4, 2, "softmax"),
-    "vd2d3d": (vd2d3d, 2, "softmax"),
-    "n337": (partial(_znni, "2P3P3P3333"), 3, "relu"),
-    "n537": (partial(_znni, "4P5P5P5555"), 3, "relu"),
-    "n726": (partial(_znni, "6P7P7777"), 3, "relu"),
-    "n926": (partial(_znni, "8P9P9999"), 3, "relu"),
+# Each preset, with the input channels, output channels and function that it has unless the data asks for others.
+PRESETS: dict[str, tuple[Callable[..., None], int, int, str]] = {
+    "unet": (unet, 1, 1, "sigmoid"),
+    "rsunet": (rsunet, 1, 3, "sigmoid"),
+    "n4": (n4, 1, 2, "softmax"),
+    "vd2d3d": (vd2d3d, 2, 2, "softmax"),
+    "n337": (partial(_znni, "2P3P3P3333"), 1, 3, "relu"),
+    "n537": (partial(_znni, "4P5P5P5555"), 1, 3, "relu"),
+    "n726": (partial(_znni, "6P7P7777"), 1, 3, "relu"),
+    "n926": (partial(_znni, "8P9P9999"), 1, 3, "relu"),
 }
 
 
 def preset(
     name: str,
-    channels: int = 1,
+    channels: int | None = None,
     outputs: int | None = None,
     voxel_size: Sequence[float] | None = None,
     seed: int = 0,
     **options: Any,
 ) -> Network:
     """With `outputs` given, the network ends in that many logits; without, in its usual channels and function."""
-    make, usual, function = PRESETS[name]
+    make, inputs, usual, function = PRESETS[name]
     known = list(signature(make).parameters)[1:]
     for option in options.keys() - set(known):
         raise InputError(f"{name} has no option '{option}'. {suggest(option, known) if known else 'It has none.'}")
-    chain = Chain(outputs or usual, voxel_size or ONES)
+    chain = Chain(channels or inputs, outputs or usual, voxel_size or ONES)
     make(chain, **options)
     if outputs is None:
         chain.add(Activation, "output", function=function)
-    return Network({"input": channels}, chain.layers, seed=seed)
+    return Network({"input": chain.channels}, chain.layers, seed=seed)

@@ -6,7 +6,7 @@ from zlib import crc32
 
 from ... import ops
 from ...ops import Node
-from .base import Layer, Parameter, Scope, number, per_channel
+from .base import Layer, Parameter, Scope, per_channel
 
 
 def _linear(x: Node, a: float, b: float = 0) -> Node:
@@ -17,15 +17,15 @@ def _linear(x: Node, a: float, b: float = 0) -> Node:
 # Each function, with the defaults of its `args`.
 FUNCTIONS: dict[str, tuple[Callable[..., Node], tuple[float, ...]]] = {
     "linear": (_linear, (1, 0)),
-    "relu": (lambda x: ops.relu(x), ()),
-    "leaky_relu": (lambda x, a: ops.leaky_relu(x, a), (0.01,)),
-    "elu": (lambda x, a: ops.elu(x, a), (1,)),
+    "relu": (ops.relu, ()),
+    "leaky_relu": (ops.leaky_relu, (0.01,)),
+    "elu": (ops.elu, (1,)),
     "tanh": (lambda x, a, b: _linear(ops.tanh(_linear(x, b)), a), (1, 1)),
-    "sigmoid": (lambda x: ops.sigmoid(x), ()),
-    "soft_sign": (lambda x: ops.soft_sign(x), ()),
-    "softplus": (lambda x: ops.softplus(x), ()),
-    "clip": (lambda x, low, high: ops.minimum(ops.maximum(x, number(low)), number(high)), (0, 1)),
-    "softmax": (lambda x: ops.softmax(x), ()),
+    "sigmoid": (ops.sigmoid, ()),
+    "soft_sign": (ops.soft_sign, ()),
+    "softplus": (ops.softplus, ()),
+    "clip": (lambda x, low, high: ops.minimum(ops.maximum(x, low), high), (0, 1)),
+    "softmax": (ops.softmax, ()),
 }
 
 

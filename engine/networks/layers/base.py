@@ -4,9 +4,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, TypeVar
 
-import numpy as np
-
-from ... import ops
 from ...errors import InputError, suggest
 from ...ops import Node
 from .span import Frame, Span, joined
@@ -24,7 +21,7 @@ class LayerError(InputError):
 
     def __init__(self, layer: str, cause: str) -> None:
         super().__init__(f"Layer '{layer}': {cause}")
-        self.layer = layer
+        self.layer, self.cause = layer, cause
 
 
 @dataclass(frozen=True)
@@ -35,15 +32,11 @@ class Parameter:
     init: str = "zero"
     init_args: tuple[float, ...] = ()
     learned: bool = True
-    fan_in: float = 1
+    fan_in: float = 0  # Of a kernel; 0 for any other array.
 
 
 def per_channel(channels: int, value: float = 0, learned: bool = True) -> Parameter:
     return Parameter((1, channels, 1, 1, 1), "constant", (value,), learned)
-
-
-def number(value: float) -> Node:
-    return ops.constant(np.full((1, 1, 1, 1, 1), value, np.float64))
 
 
 @dataclass(frozen=True)

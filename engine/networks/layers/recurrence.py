@@ -7,10 +7,10 @@ from ...errors import suggest
 from ...ops import Node
 from .activation import Activation
 from .arithmetic import Add, Multiply, Subtract
-from .base import Layer, Parameter, Scope, Triple, frames, nodes, number, parameters, per_channel, widths
+from .base import Layer, Parameter, Scope, Triple, frames, nodes, parameters, per_channel, widths
 from .convolution import Conv, same_padding
 from .normalisation import BatchNorm
-from .shaping import Concat, broadcast
+from .shaping import Concat
 from .span import Frame, Span
 
 
@@ -61,12 +61,12 @@ class Recurrence(Layer):
     def build(self, scope: Scope, *xs: Node) -> Node:
         (x,), (layers, output, following) = xs, self.cell()
         start = scope.states.get(self.name, scope.array(self, "start"))
-        state = broadcast(start, (x.shape[0], 1, 1, *x.shape[3:]))
+        state = ops.broadcast(start, (x.shape[0], self.channels, 1, *x.shape[3:]))
         outputs = []
         for z in range(x.shape[2]):
             given = {"input": ops.take(x, z=slice(z, z + 1)), "state": state}
             made = nodes(layers, given, replace(scope, prefix=f"{self.name}.", section=z))
-            outputs.append(_while_alive(scope, z, made[output], number(0)))
+            outputs.append(_while_alive(scope, z, made[output], 0))
             state = _while_alive(scope, z, made[following], state)
         scope.states[self.name] = state
         return ops.concat(outputs, axis="z")
@@ -120,5 +120,5 @@ class Gru(Recurrence):
 _WHOLE: Frame = (Span(), Span(), Span())
 
 
-def _while_alive(scope: Scope, z: int, alive: Node, ended: Node) -> Node:
-    return alive if scope.lengths is None else ops.where_greater(scope.lengths, number(z), alive, ended)
+def _while_alive(scope: Scope, z: int, alive: Node, ended: Node | float) -> Node:
+    return alive if scope.lengths is None else ops.where_greater(scope.lengths, z, alive, ended)

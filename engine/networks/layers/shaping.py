@@ -2,20 +2,10 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from ... import ops
 from ...ops import Node
 from .base import NO_PADDING, Layer, Padding, Scope
 from .span import Frame, Span
-
-
-def broadcast(x: Node, shape: tuple[int, ...]) -> Node:
-    """Repeat `x` along its axes of length 1, other than the channels, to fill `shape`."""
-    shape = (shape[0], 1, *shape[2:])
-    if shape == (x.shape[0], 1, *x.shape[2:]):
-        return x
-    return x + ops.constant(np.broadcast_to(np.float32(0), shape))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,5 +90,5 @@ class Concat(Layer):
         return sum(channels)
 
     def build(self, scope: Scope, *xs: Node) -> Node:
-        shape = tuple(map(max, zip(*(x.shape for x in xs), strict=True)))
-        return ops.concat([broadcast(x, shape) for x in xs], axis="c")
+        n, _, *space = map(max, zip(*(x.shape for x in xs), strict=True))
+        return ops.concat([ops.broadcast(x, (n, x.shape[1], *space)) for x in xs])

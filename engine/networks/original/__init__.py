@@ -1,0 +1,1 @@
+"""The network files and checkpoints of the original ZNN."""
