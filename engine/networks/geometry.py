@@ -15,7 +15,7 @@ class Geometry:
     """For an input of legal size n, the output has (n - shrink) / scale voxels.
 
     fov       the field of view: how many input voxels can reach an output voxel
-    shrink    0 along an axis that the network pads, fov - 1 along one that it does not
+    shrink    0 along an axis that the network pads, about fov - 1 along one that it does not
     margins   `shrink` as (before, after) pairs: the mirrored border that gives an output of the volume's size
     scale     input voxels to an output voxel: 1 unless the network ends at another resolution
     stride    the shift of the input that merely shifts the output
@@ -31,19 +31,19 @@ class Geometry:
         self.margins = tuple((lost // 2, lost - lost // 2) for lost in self.shrink)
         self.scale: tuple[Fraction, ...] = tuple(end.step for end in ends)
         self.stride = tuple(lcm(*(span.step.numerator for span in axis)) for axis in spans)
-        self.padded = any(end.first < 0 or end.last >= end.shrink + end.step for end in ends)
+        self.padded = any(end.padded for end in ends)
         if max(self.stride) > MAX_STRIDE or max(self.fov + tuple(map(abs, self.shrink))) > MAX_FIELD:
             raise InputError(
                 f"The network has a stride of {max(self.stride)} and a field of view of {max(self.fov)} voxels; "
                 f"the limits are {MAX_STRIDE} and {MAX_FIELD}. Use less pooling or dilation."
             )
         self.smallest = tuple(map(_smallest, "zyx", spans, self.stride))
-        self._collapsed = [span is None for span in output]
+        self._output = output
 
     @property
     def dense(self) -> bool:
         """Whether the output has the input's resolution, as a prediction must."""
-        return self.scale == (1, 1, 1) and not any(self._collapsed)
+        return self.scale == (1, 1, 1) and all(self._output)
 
     def legal(self, shape: Sequence[int], rounding: str = "up") -> tuple[int, ...]:
         """The legal input size next to `shape`, looking "up", "down" or for the "nearest". Never below `smallest`."""
@@ -55,20 +55,18 @@ class Geometry:
 
     def output_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         """The output's size, for an input of legal size."""
-        axes = zip(shape, self.shrink, self.scale, self._collapsed, strict=True)
-        return tuple(1 if collapsed else (n - lost) // scale for n, lost, scale, collapsed in axes)
+        return tuple(int(end.length(n)) if end else 1 for n, end in zip(shape, self._output, strict=True))
 
     def input_shape(self, output: Sequence[int]) -> tuple[int, ...]:
         """The smallest legal input whose output is at least `output`."""
-        axes = zip(output, self.shrink, self.scale, strict=True)
-        return self.legal([ceil(n * scale) + lost for n, lost, scale in axes])
+        axes = zip(output, self._output, strict=True)
+        return self.legal([ceil(n * end.step + end.shrink) if end else n for n, end in axes])
 
 
 def _smallest(axis: str, spans: set[Span], stride: int) -> int:
     """The least size at which every layer has a whole, positive number of voxels."""
-    coarsest = max(spans, key=lambda span: span.step)
     least = max(ceil(span.shrink + span.step) for span in spans)
     for n in range(least, least + stride):
-        if all(span.length(n).denominator == 1 for span in (coarsest, *spans)):
+        if all(span.length(n).denominator == 1 for span in spans):
             return n
     raise InputError(f"No input size along {axis} divides evenly in every branch of the network. Crop or pad one.")

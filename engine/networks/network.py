@@ -183,7 +183,7 @@ class Network:
         """A sweep is exact if each run's sections pass through the recurrent layers once and meet no padding."""
         for name in self.recurrent:
             span = self.frames[name][0]
-            aligned = end and span and span.shrink == end.shrink and 0 <= end.first <= end.last <= end.shrink
+            aligned = end and span and span.shrink == end.shrink and span.step == end.step == 1 and not end.padded
             self.layer(name).require(
                 aligned and self.geometry.stride[0] == 1 and not self.patch_statistics,
                 "a recurrent network runs section by section. So it cannot pad or pool along z or take statistics "

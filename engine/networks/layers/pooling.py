@@ -32,8 +32,7 @@ class Pool(Layer):
         return self.size[axis]
 
     def span(self, span: Span, axis: int) -> Span:
-        (before, after), stride = self.padding[axis], self.steps[axis]
-        return span.windowed(self.extent(axis), stride, before, after + self.ceil * (stride - 1))
+        return span.windowed(self.extent(axis), self.steps[axis], *self.padding[axis], self.ceil)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +100,8 @@ class Resize(Layer):
             return None
         gap = span.step - goal.step
         blur = span.step // 2 if gap and self.mode == "linear" else 0
-        return replace(goal, first=span.first - max(gap, 0) - blur, last=span.last - min(gap, 0) + blur)
+        first, last = span.first - max(gap, 0) - blur, span.last - min(gap, 0) + blur
+        return replace(goal, first=first, last=last, padded=span.padded)
 
     def build(self, scope: Scope, *xs: Node) -> Node:
         shape = xs[-1].shape[2:]

@@ -56,7 +56,7 @@ class Recurrence(Layer):
         output, state = (inner[name][axis] or Span() for name in results)
         same = all(s.step == 1 and s.shrink == 0 for s in (output, state))
         self.require(same, f"its step changes the size along {'zyx'[axis]}. Pad it, with kernels one section deep.")
-        return span.moved(0, output.first, output.last) if axis else span
+        return replace(span.moved(0, output.first, output.last), padded=span.padded or output.padded) if axis else span
 
     def build(self, scope: Scope, *xs: Node) -> Node:
         (x,), (layers, output, following) = xs, self.cell()

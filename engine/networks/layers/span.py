@@ -14,25 +14,31 @@ class Span:
     shrink: Fraction = Fraction(0)
     first: Fraction = Fraction(0)
     last: Fraction = Fraction(0)
+    padded: bool = False  # By this layer or an earlier one.
 
     def length(self, n: int) -> Fraction:
         return (n - self.shrink) / self.step
 
     def moved(self, lost: Fraction | int, first: Fraction | int, last: Fraction | int) -> "Span":
         """With `lost` voxels fewer, of which voxel i reads the present voxels i + first to i + last."""
-        step = self.step
-        return Span(step, self.shrink + lost * step, self.first + first * step, self.last + last * step)
+        shrink, start, end = (
+            self.shrink + lost * self.step,
+            self.first + first * self.step,
+            self.last + last * self.step,
+        )
+        return replace(self, shrink=shrink, first=start, last=end)
 
     def scaled(self, factor: Fraction | int) -> "Span":
         """With `factor` times as many voxels."""
         return replace(self, step=self.step / factor)
 
-    def windowed(self, extent: int, stride: int, before: int, after: int) -> "Span":
+    def windowed(self, extent: int, stride: int, before: int, after: int, ceil: bool = False) -> "Span":
         """After a window of `extent` voxels has slid over this span and its padding."""
-        lost = extent - stride - before - after
+        lost = extent - stride - before - after - ceil * (stride - 1)
         if lost < 0:  # Padding short of a whole stride adds no voxel.
             lost = -(-lost // stride * stride)
-        return self.moved(lost, -before, extent - 1 - before).scaled(Fraction(1, stride))
+        moved = self.moved(lost, -before, extent - 1 - before).scaled(Fraction(1, stride))
+        return replace(moved, padded=self.padded or bool(before or after))
 
 
 Frame = tuple[Span | None, ...]
@@ -41,14 +47,16 @@ Frame = tuple[Span | None, ...]
 
 def joined(*frames: Frame) -> Frame:
     """The frame of a voxelwise function of several layers."""
-    result: list[Span | None] = []
-    for axis, *given in zip("zyx", *frames, strict=True):
-        spans = [span for span in given if span]
-        if len({span.step for span in spans}) > 1:
-            raise InputError(f"its inputs have different resolutions along {axis}. Resize or pool one of them.")
-        if len(shrinks := sorted({span.shrink for span in spans})) > 1:
-            gap = (shrinks[-1] - shrinks[0]) / spans[0].step
-            raise InputError(f"its inputs differ by {gap} voxels along {axis}. Crop the larger or pad the smaller.")
-        first, last = min((s.first for s in spans), default=0), max((s.last for s in spans), default=0)
-        result.append(replace(spans[0], first=Fraction(first), last=Fraction(last)) if spans else None)
-    return tuple(result)
+    return tuple(_joined(axis, [span for span in spans if span]) for axis, *spans in zip("zyx", *frames, strict=True))
+
+
+def _joined(axis: str, spans: list[Span]) -> Span | None:
+    if not spans:
+        return None
+    if len({span.step for span in spans}) > 1:
+        raise InputError(f"its inputs have different resolutions along {axis}. Resize or pool one of them.")
+    if len(shrinks := sorted({span.shrink for span in spans})) > 1:
+        gap = (shrinks[-1] - shrinks[0]) / spans[0].step
+        raise InputError(f"its inputs differ by {gap} voxels along {axis}. Crop the larger or pad the smaller.")
+    first, last = min(span.first for span in spans), max(span.last for span in spans)
+    return replace(spans[0], first=first, last=last, padded=any(span.padded for span in spans))

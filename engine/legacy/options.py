@@ -1,0 +1,114 @@
+"""The `[parameters]` of a `.cfg` file, and the sections of its `.spec`."""
+
+import configparser
+import re
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, suggest
+from ..networks.textfile import read_text
+from ..progress import log
+
+PARAMETERS = "parameters"
+MAX_SAMPLES = 100_000
+USED = """fnet_spec fdata_spec num_threads dtype out_type cost_fn train_net_prefix train_net train_save_net train_range
+test_range train_outsz eta anneal_factor num_iter_per_annealing momentum weight_decay is_data_aug is_bd_mirror
+rebalance_mode is_rebalance is_patch_rebalance is_malis is_constrained_malis max_iter is_debug is_check forward_range
+forward_net output_prefix"""
+AUTOMATIC = """train_conv_mode forward_conv_mode is_train_optimize is_forward_optimize force_fft forward_outsz
+malis_norm_type num_iter_per_show num_iter_per_test num_iter_per_save test_num is_stdio logging is_visual
+train_load_net train_seed_net"""
+
+
+class Options:
+    """Typed access to the keys. A default of None makes a key required."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.parser = configparser.ConfigParser(strict=False, inline_comment_prefixes=("#", ";"))
+        self._read(self.path)
+        if not self.parser.has_section(PARAMETERS):
+            raise InputError(f"{path} has no [{PARAMETERS}] section, so it is no config of ZNN's.")
+        if self.text("fdata_spec", ""):
+            self._read(self.file("fdata_spec"))
+        self._report_unused()
+
+    def fault(self, key: str, cause: str, section: str = PARAMETERS) -> InputError:
+        return InputError(f"{self.path}: {key} in [{section}] {cause}")
+
+    def text(self, key: str, default: str | None = None, section: str = PARAMETERS) -> str:
+        if not self.parser.has_section(section):
+            raise InputError(f"Neither {self.path} nor its fdata_spec has a section [{section}]. Add it.")
+        try:
+            value = self.parser.get(section, key, fallback="") or default
+        except configparser.Error as error:
+            raise self.fault(key, f"cannot be read: {error}", section) from error
+        if value is None:
+            raise self.fault(key, "is missing. Add it.", section)
+        return value
+
+    def parsed(self, key: str, default: str | None, parse: Callable[[str], Any], wanted: str) -> Any:
+        text = self.text(key, default)
+        try:
+            return parse(text)
+        except (ValueError, KeyError):
+            raise self.fault(key, f"must be {wanted}, not '{text}'.") from None
+
+    def flag(self, key: str) -> bool:
+        return self.parsed(key, "no", lambda text: self.parser.BOOLEAN_STATES[text.lower()], "yes or no")
+
+    def number(self, key: str, default: str, most: float = float("inf")) -> float:
+        value = self.parsed(key, default, float, "a number")
+        if not 0 <= value <= most:
+            raise self.fault(key, f"must lie between 0 and {most}, not {value}.")
+        return value
+
+    def whole(self, key: str, default: str) -> int:
+        return self.parsed(key, default, int, "a whole number")
+
+    def word(self, key: str, known: Iterable[str], default: str | None = None) -> str:
+        """The first known word that occurs in the value, which is how ZNN matches."""
+        text = self.text(key, default)
+        for word in known:
+            if word in text.lower():
+                return word
+        raise self.fault(key, f"cannot be '{text}'. {suggest(text, known)}")
+
+    def file(self, key: str) -> Path:
+        return self.existing(self.text(key), key)
+
+    def existing(self, name: str, key: str, section: str = PARAMETERS) -> Path:
+        path = Path(name).expanduser()
+        if not path.exists():
+            hint = f"As in ZNN, paths start from the working directory, {Path.cwd()}."
+            raise self.fault(key, f"names {name}, which does not exist. {hint}", section)
+        return path
+
+    def _read(self, path: Path) -> None:
+        try:
+            self.parser.read_string(read_text(path), str(path))
+        except configparser.Error as error:
+            raise InputError(f"{path} is malformed. {error}") from error
+
+    def _report_unused(self) -> None:
+        keys, known = set(self.parser[PARAMETERS]) - set(self.parser.defaults()), (USED + " " + AUTOMATIC).split()
+        for key in sorted(keys.difference(known)):
+            if get_close_matches(key, known, cutoff=0.8):
+                raise self.fault(key, f"is no key of ZNN's. {suggest(key, known)}")
+            log.warning("%s: ZNN has no key '%s', so it has no effect.", self.path, key)
+        if unused := sorted(keys.intersection(AUTOMATIC.split())):
+            log.info("znn settles these itself, so they have no effect: %s.", ", ".join(unused))
+
+
+def sample_numbers(text: str) -> list[int]:
+    """The numbers in a range such as `1,4-6,8`."""
+    numbers: set[int] = set()
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not 0 < len(span) <= MAX_SAMPLES - len(numbers):
+            raise InputError(f"'{text}' is no range of up to {MAX_SAMPLES:,} samples. Write it like 1,4-6,8.")
+        numbers.update(span)
+    return sorted(numbers)

@@ -1,0 +1,87 @@
+import os
+from dataclasses import replace
+
+import h5py
+import numpy as np
+import pytest
+from znn.engine.errors import InputError
+from znn.engine.networks.loading import load_model, load_network
+from znn.engine.networks.model import Model, load_state
+
+
+@pytest.fixture
+def model():
+    network = load_network("unet", 2, 3, "sigmoid", widths=(2, 3))
+    offsets = ((-1, 0, 0), (0, -1, 0), (0, 0, -1))
+    return Model(network, "affinities", offsets=offsets, normalize="section", voxel_size=(40.0, 8.0, 5.0))
+
+
+@pytest.fixture
+def path(model, tmp_path):
+    model.save(tmp_path / "model.h5", {"first/moment": np.arange(3.0), "step": 7})
+    return tmp_path / "model.h5"
+
+
+def test_round_trip(model, path):
+    loaded = load_model(path.parent)
+    assert replace(loaded, network=model.network) == model
+    assert loaded.fingerprint() == model.fingerprint()
+    state = load_state(path)
+    assert state["step"] == 7 and state["first/moment"].tolist() == [0, 1, 2]
+
+
+def test_fingerprint_sees_weights_and_settings(model):
+    nudged = model.network.with_arrays({"head.bias": model.network.weights["head.bias"] + 1})
+    variants = model, replace(model, network=nudged), replace(model, normalize="none")
+    assert len({variant.fingerprint() for variant in variants}) == 3
+
+
+def test_failed_save_keeps_the_old_model(model, path, monkeypatch):
+    def full(_descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(InputError, match="No space"):
+        replace(model, normalize="none").save(path)
+    assert load_model(path).normalize == "section"
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_damage_is_refused(model, path):
+    content = path.read_bytes()
+    weights = model.network.weights["head.weight"].tobytes()
+    for damaged in content[: len(content) // 2], content.replace(weights, weights[::-1]), b"":
+        path.write_bytes(damaged)
+        with pytest.raises(InputError, match="damaged"):
+            load_model(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda file: file.attrs.update(version=2), "Upgrade"),
+        (lambda file: file.attrs.pop("format"), "no model"),
+        (lambda file: file["arrays"].pop("head.bias"), "missing"),
+        (lambda file: file["arrays/head.bias"].write_direct(np.full((1, 3, 1, 1, 1), np.nan)), "NaN"),
+    ],
+)
+def test_unusable_files_are_refused(path, change, cause):
+    with h5py.File(path, "r+") as file:
+        change(file)
+    with pytest.raises(InputError, match=cause):
+        load_model(path)
+
+
+@pytest.mark.parametrize("name", ["unet", "net.toml", "mistyped.h5"])
+def test_no_model_has_random_weights(name):
+    with pytest.raises(InputError, match=r"no trained weights|no model"):
+        load_model(name)
+
+
+def test_fine_tuning_for_another_task_renews_only_the_head(model, path):
+    tuned = load_network(path, 2, 5, "softmax")
+    assert (tuned.output_channels, tuned.function) == (5, "softmax")
+    changed = [name for name, array in tuned.arrays.items() if not np.array_equal(array, model.network.arrays[name])]
+    assert changed == ["head.weight", "head.bias"]
+    with pytest.raises(InputError, match="takes 2 input channels"):
+        load_network(path, 1)
