@@ -1,0 +1,97 @@
+"""`znn infer`"""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from .options import Algorithm, Dtype, Overwrite, Profile, Threads, triple
+from .reading import Axes, Channels, VoxelSize, reading_options
+
+_ZNN = "ZNN's config files"
+
+
+def infer(
+    model: Annotated[
+        Path | None, typer.Argument(help="A run folder, model.h5, .onnx file or ZNN checkpoint; or ZNN's config.cfg.")
+    ] = None,
+    volumes: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="VOL... OUT",
+            help="Volumes (FILE, FILE:/DATASET, a folder of sections, a quoted pattern), then the output: .h5, .zarr, "
+            ".tif or .nii.gz. For several volumes it is a folder, or a quoted name with a * in it.",
+        ),
+    ] = None,
+    tile: Annotated[
+        str | None, typer.Option(metavar="Z,Y,X", help="Output voxels computed at a time. It never changes the result.")
+    ] = None,
+    memory: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Memory to use, such as 2GB. Default: half of the machine's.")
+    ] = None,
+    normalize: Annotated[
+        str | None,
+        typer.Option(
+            metavar="RULE",
+            help="content, none, standard, section, unit, symmetric, percentile or MEAN,STD. Default: the model's.",
+        ),
+    ] = None,
+    output_function: Annotated[
+        Literal["sigmoid", "softmax"] | None, typer.Option(help="Turn a network's logits into probabilities.")
+    ] = None,
+    patch: Annotated[
+        str | None, typer.Option(metavar="Z,Y,X", help="Input size of a network with instance or group normalisation.")
+    ] = None,
+    overlap: Annotated[float | None, typer.Option(help="How far such patches overlap. Default: 0.25.")] = None,
+    flips: Annotated[bool, typer.Option("--flips", help="Average over mirror images: up to 8 times the work.")] = False,
+    resample: Annotated[bool, typer.Option("--resample", help="Run at the model's voxel size.")] = False,
+    uint8: Annotated[bool, typer.Option("--uint8", help="Store probabilities as 0 to 255.")] = False,
+    axes: Axes = None,
+    voxel_size: VoxelSize = None,
+    channels: Channels = None,
+    overwrite: Overwrite = False,
+    threads: Threads = None,
+    dtype: Dtype = None,
+    algorithm: Algorithm = None,
+    profile: Profile = False,
+    config: Annotated[Path | None, typer.Option("-c", "--config", help="The .cfg file.", rich_help_panel=_ZNN)] = None,
+    net: Annotated[
+        Path | None, typer.Option("-n", "--net", help="A checkpoint in place of forward_net.", rich_help_panel=_ZNN)
+    ] = None,
+    samples: Annotated[
+        str | None, typer.Option("-r", "--range", help="Samples, such as 1,3-5.", rich_help_panel=_ZNN)
+    ] = None,
+) -> None:
+    """Predict whole volumes with a trained model. The same command again resumes its work."""
+    options: dict[str, Any] = {
+        "tile": triple(tile, "--tile"),
+        "memory": memory,
+        "normalize": normalize,
+        "output_function": output_function,
+        "patch": triple(patch, "--patch"),
+        "overlap": overlap,
+        "flips": flips,
+        "resample": resample,
+        "uint8": uint8,
+        "overwrite": overwrite,
+        "threads": threads,
+        "dtype": dtype,
+        "algorithm": algorithm,
+        "profile": profile,
+        **reading_options(axes, voxel_size, channels),
+    }
+    options = {name: value for name, value in options.items() if value is not None and value is not False}
+    if model and model.suffix == ".cfg" and not config:
+        config, model = model, None
+    if config and not model and not volumes:
+        from ..engine.legacy.api import forward
+
+        forward(config, net=net, samples=samples, **options)
+    elif config or net or samples:
+        raise typer.BadParameter("-c, -n and -r go with one ZNN .cfg file, which names its own volumes and outputs.")
+    elif not model or not volumes or len(volumes) < 2:
+        raise typer.BadParameter("give a model, a volume and an output: znn infer MODEL VOL OUT")
+    else:
+        from ..engine.inference.api import predict_many
+
+        predict_many(model, volumes[:-1], volumes[-1], **options)

@@ -1,0 +1,89 @@
+"""`znn info`"""
+
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Annotated, Any
+
+import typer
+
+from .display import show_json, show_table
+from .options import Json
+from .reading import Axes, Channels, VoxelSize, reading_options
+
+
+def info(
+    subject: Annotated[str, typer.Argument(metavar="VOL|NET|MODEL", help="A volume, a network or a trained model.")],
+    axes: Axes = None,
+    voxel_size: VoxelSize = None,
+    channels: Channels = None,
+    json: Json = False,
+) -> None:
+    """Show what znn sees in a volume, a network or a model."""
+    from ..engine.inference.info import describe
+
+    facts = describe(subject, **reading_options(axes, voxel_size, channels))
+    (show_json if json else _show_network if "layers" in facts else _show_volume)(facts)
+
+
+def _show_volume(facts: dict[str, Any]) -> None:
+    depth, kind, count = facts["shape"][1], facts["label_kind"], facts["label_count"]
+    labels = {"classes": f"{count} classes: {facts['label_values']}", "instances": f"objects, with {count} ids"}
+    lines = {
+        "dataset": facts["dataset"] and f"/{facts['dataset']}",
+        "shape": f"{_sizes(facts['shape'])} (c,z,y,x), stored as {facts['axes'].replace('?', '1')}",
+        "type": facts["dtype"],
+        "voxel size": f"{_sizes(facts['voxel_size'])} nm (z,y,x)" if facts["voxel_size"] else "unknown",
+        **facts["attributes"],
+        "as labels": labels.get(kind, "no: it looks like an image"),
+        "blank sections": _runs(facts["blank_sections"]) or "none",
+        "NaN or infinite": facts["not_finite"] and f"{facts['not_finite']:,} voxels",
+        "sampled": facts["sections_read"] < depth and f"{facts['sections_read']} of {depth} sections were read",
+    }
+    _show_lines(lines)
+    rows = [
+        (channel, *("-" if value is None else f"{value:.6g}" for value in each.values()))
+        for channel, each in enumerate(facts["intensities"])
+    ]
+    show_table(("channel", "min", "max", "mean", "std"), rows)
+
+
+def _show_network(facts: dict[str, Any]) -> None:
+    rows = [
+        (
+            layer["name"],
+            layer["type"],
+            ", ".join(layer["inputs"]),
+            " ".join(f"{key}={value}".replace(" ", "") for key, value in layer["settings"].items()),
+            *(f"{layer[key]:,}" if layer[key] else "" for key in ("channels", "parameters", "multiply_adds")),
+        )
+        for layer in facts["layers"]
+    ]
+    show_table(("layer", "type", "from", "settings", "channels", "parameters", "multiply-adds"), rows)
+    print()
+    tiling = "blended patches" if facts["patch_statistics"] or facts.get("model", {}).get("fixed_size") else "exact"
+    lines = {
+        **{key: ", ".join(f"{name} ({n})" for name, n in facts[key].items()) for key in ("inputs", "outputs")},
+        **{key: f"{_sizes(facts[key])} (z,y,x)" for key in ("field_of_view", "stride", "smallest_input")},
+        "padded": "yes" if facts["padded"] else "no",
+        "tiling": "whole sections, in order" if facts["recurrent"] else tiling,
+        "parameters": f"{facts['parameters']:,}",
+        "cost": f"{facts['multiply_adds']:,} multiply-adds a voxel",
+    }
+    _show_lines(lines | facts.get("model", {}))
+
+
+def _show_lines(lines: dict[str, Any]) -> None:
+    for name, value in lines.items():
+        if value:
+            print(f"{name.replace('_', ' '):<16} {value}")
+    print()
+
+
+def _sizes(sizes: Iterable[float]) -> str:
+    return "×".join(f"{size:.7g}" for size in sizes)
+
+
+def _runs(numbers: list[int]) -> str:
+    """Such as 3, 7-9."""
+    runs = [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -1,0 +1,48 @@
+"""Exact tiling: one graph for the whole volume, of which each tile computes only what it needs."""
+
+from math import ceil
+
+import numpy as np
+
+from ...datasets.box import Box, Triple, triple
+from ...datasets.volume import Volume
+from .. import ops
+from ..networks.network import Network
+from ..runtime.program import Plan, Program
+from ..runtime.settings import Settings
+from .predictor import Cost, Task
+
+
+class Exact:
+    """The graph's `input` is the volume with a mirrored margin, grown at the far faces to a legal size."""
+
+    def __init__(self, network: Network, shape: Triple, settings: Settings):
+        geometry = network.geometry
+        self.shape = triple(ceil(side / scale) for side, scale in zip(shape, geometry.scale, strict=True))
+        self.grain = triple(ceil(step / scale) for step, scale in zip(geometry.stride, geometry.scale, strict=True))
+        self.input = Box.of(geometry.input_shape(self.shape), (-before for before, _ in geometry.margins))
+        self.channels = network.output_channels
+        image = ops.variable("image", (1, network.input_channels, *self.input.shape))
+        self._program = Program({"output": network.build(image).output}, settings)
+
+    def cost(self, box: Box) -> Cost:
+        plan = self.plan(box)
+        return Cost(plan.seconds, plan.nbytes, self.needs(plan).size)
+
+    def task(self, image: Volume, box: Box) -> Task:
+        plan = self.plan(box)
+        return Task(lambda: image.read(self.needs(plan)), lambda voxels: self.run(plan, voxels))
+
+    def report(self) -> None:
+        self._program.report()
+
+    def plan(self, box: Box) -> Plan:
+        return self._program.plan({"output": (range(1), range(self.channels), *box.ranges)})
+
+    def needs(self, plan: Plan) -> Box:
+        """The box of the volume that a plan reads. It may reach into the mirror image."""
+        return Box.spanning(plan.needs["image"][2:]).shift(self.input.start)
+
+    def run(self, plan: Plan, voxels: np.ndarray) -> np.ndarray:
+        channels = plan.needs["image"][1]
+        return plan.run({"image": voxels[None, channels.start : channels.stop]})["output"][0]

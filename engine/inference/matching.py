@@ -1,0 +1,113 @@
+"""Whether a model suits the options and a volume, and what has to change so that it does."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...datasets.box import Triple, triple
+from ...datasets.intensity import RULES
+from ...datasets.volume import Volume
+from ..errors import InputError
+from ..networks.heads import with_function
+from ..networks.model import Model
+from ..networks.sliding import densified
+from ..progress import log
+from .options import Options
+
+OVERLAP = 0.25
+_TOLERANCE = 0.1  # Of the voxel size.
+
+
+def is_blended(model: Model) -> bool:
+    return model.network.patch_statistics or model.fixed_size
+
+
+def prepared(model: Model, options: Options) -> Model:
+    """The model as it will run: with a rule for intensities, its last function, and its patch if it is blended."""
+    network = model.network if model.fixed_size else densified(model.network)
+    if options.output_function:
+        if options.output_function == "softmax" and network.output_channels == 1:
+            raise InputError("A softmax of the network's one channel is always 1. Use --output-function sigmoid.")
+        network = with_function(network, options.output_function)
+    model = replace(model, network=network, normalize=options.normalize or model.normalize)
+    if model.normalize is None:
+        raise InputError(
+            "The model does not say how its images were normalised, and a wrong guess would go unnoticed. "
+            f"Give the rule that it was trained with: --normalize {'|'.join(RULES[1:])}|MEAN,STD."
+        )
+    if options.uint8 and not network.function:
+        raise InputError("--uint8 is for probabilities, and this network gives plain values. See --output-function.")
+    if not network.geometry.dense:
+        _check_other_resolution(model, options)
+    if len(network.outputs) > 1:
+        parts = ", ".join(f"{name} ({network.widths[name]})" for name in network.outputs)
+        log.info(f"The network's outputs follow one another along the channels: {parts}.")
+    if is_blended(model):
+        return replace(model, patch=_patch(model, options))
+    if options.patch or options.overlap is not None:
+        raise InputError(
+            "--patch and --overlap are for networks that must be blended. This one is tiled exactly, so leave them "
+            "out. To set how much is computed at a time, use --tile or --memory."
+        )
+    return model
+
+
+def network_grid(model: Model, volume: Volume, options: Options) -> Triple:
+    """The z,y,x shape at which the network sees a volume: its own, unless it is resampled."""
+    if volume.shape[0] != model.network.input_channels:
+        raise InputError(
+            f"The model takes {model.network.input_channels} channel(s), but {volume.name} has {volume.shape[0]} "
+            f"(its axes were read as {volume.axes}). Select some with --channels, or name the axes with --axes."
+        )
+    if not (model.voxel_size and volume.voxel_size):
+        if options.resample:
+            lacking = f"{volume.name} has none. Give it with --voxel-size" if model.voxel_size else "the model has none"
+            raise InputError(f"--resample needs two voxel sizes, but {lacking}.")
+        if model.voxel_size:
+            log.info(f"{volume.name} gives no voxel size. Taking it to be the model's, {_text(model.voxel_size)} nm.")
+        return volume.box.shape
+    ratios = [own / trained for own, trained in zip(volume.voxel_size, model.voxel_size, strict=True)]
+    differs = max(abs(ratio - 1) for ratio in ratios) > _TOLERANCE + 1e-6
+    sizes = (
+        f"{volume.name} has voxels of {_text(volume.voxel_size)} nm, and the model's are {_text(model.voxel_size)} nm"
+    )
+    if not options.resample:
+        if differs:
+            raise InputError(f"{sizes}. Use --resample to match them, or --voxel-size if the file is wrong.")
+        return volume.box.shape
+    if not all(1 / 20 <= ratio <= 20 for ratio in ratios):
+        raise InputError(f"{sizes}: over 20 times apart, too far to resample. If a unit is wrong, give --voxel-size.")
+    return triple(max(round(side * ratio), 1) for side, ratio in zip(volume.box.shape, ratios, strict=True))
+
+
+def _check_other_resolution(model: Model, options: Options) -> None:
+    geometry = model.network.geometry
+    if geometry.output_shape(geometry.smallest) == geometry.output_shape([n + s for n, s in _next_size(geometry)]):
+        raise InputError("The network gives one value for a whole patch, so it cannot predict the voxels of a volume.")
+    step = f"The network gives one output for every {_text([float(scale) for scale in geometry.scale])} voxels"
+    if is_blended(model) or model.network.recurrent or options.flips or options.resample:
+        raise InputError(
+            f"{step}. Such a network cannot be blended, swept, flipped or resampled. "
+            "End it with a layer that resizes to the input's resolution."
+        )
+    log.warning(f"{step}. The prediction has that resolution, and a voxel size to match.")
+
+
+def _patch(model: Model, options: Options) -> tuple[int, ...]:
+    wanted = options.patch or model.patch
+    if wanted is None:
+        raise InputError(
+            "The network takes statistics over each patch, so its result depends on the patch size, which the model "
+            "does not record. Give the size that it was trained at: --patch Z,Y,X."
+        )
+    if model.fixed_size and tuple(wanted) != model.patch:
+        raise InputError(f"The network runs only at its exported size, {model.patch}. Leave out --patch.")
+    patch = model.network.geometry.legal(wanted, "nearest")
+    if patch != tuple(wanted):
+        log.warning(f"The network cannot take a patch of {_text(wanted)}. Using the nearest size that it can.")
+    cause = "runs at one size only" if model.fixed_size else "takes statistics over each patch"
+    log.info(f"The network {cause}, so it cannot be tiled exactly. Blending patches of {_text(patch)} on a fixed grid.")
+    return patch
+
+
+def _text(sizes: Sequence[float]) -> str:
+    return "×".join(f"{size:g}" for size in sizes)

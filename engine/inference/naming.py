@@ -1,0 +1,45 @@
+"""Where the prediction of each of many volumes goes."""
+
+import os
+from collections.abc import Sequence
+from os import PathLike, fspath
+
+from ...datasets.formats import SUFFIXES, format_named, split_address
+from ...datasets.wildcard import expand
+from ..errors import InputError
+
+
+def name_outputs(volumes: Sequence[str | PathLike], out: str | PathLike) -> dict[str, str]:
+    """The address of each output, with that of its input.
+
+    A `*` in `out` stands for the text of an input's wildcards, or else for its name. If `out` is a folder, each
+    output also keeps its input's format, where that is one that can be written.
+    """
+    inputs = [(text, address) for volume in volumes for text, address in expand(volume).items()]
+    out, is_file = fspath(out), format_named(split_address(out)[0]) is not None
+    if "*" not in out and len(inputs) == 1 and (is_file or not (out.endswith("/") or os.path.isdir(out))):
+        return {out: inputs[0][1]}
+    if "*" not in out and is_file:
+        raise InputError(
+            f"There are {len(inputs)} volumes, but {out} is one output. Give a folder, or a name with a * in it "
+            "(in quotes), such as 'predictions/*.h5'."
+        )
+    outputs: dict[str, str] = {}
+    for text, address in inputs:
+        stem, suffix = _parts(address)
+        output = out.replace("*", text or stem) if "*" in out else os.path.join(out, stem + suffix)
+        if outputs.setdefault(output, address) != address:
+            raise InputError(
+                f"Both {outputs[output]} and {address} would be written to {output}. Name the inputs with a pattern "
+                "and the output with a *, or predict them one by one."
+            )
+    return outputs
+
+
+def _parts(address: str) -> tuple[str, str]:
+    """A volume's name, and a suffix for its prediction."""
+    path, dataset = split_address(address)
+    name, kind = path.absolute().name, format_named(path)
+    suffix = next((each for each in (".ome.tif", *SUFFIXES.get(kind or "", ())) if name.lower().endswith(each)), "")
+    stem = "_".join([name[: len(name) - len(suffix)], *(dataset.split("/") if dataset else ())])
+    return stem, suffix if kind in ("tiff", "nifti", "omezarr") else ".h5"

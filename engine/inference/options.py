@@ -1,0 +1,46 @@
+"""What a user may ask of a prediction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...datasets.intensity import check_rule
+from ..errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keywords of `predict`. Each is the flag of `znn infer` with that name; triples are z,y,x."""
+
+    # How the volume is read.
+    axes: str | None = None
+    voxel_size: Sequence[float] | None = None
+    channels: Sequence[int] | None = None
+    normalize: str | None = None
+    resample: bool = False
+    # What is computed.
+    output_function: str | None = None
+    patch: Sequence[int] | None = None
+    overlap: float | None = None
+    flips: bool = False
+    uint8: bool = False
+    # How. None of these changes the result beyond rounding.
+    tile: Sequence[int] | None = None
+    memory: str | int | None = None
+    threads: int | None = None
+    dtype: str = "float32"
+    algorithm: str | None = None
+    profile: bool = False
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        if self.normalize is not None:
+            check_rule(self.normalize)
+        for name, sizes in (("tile", self.tile), ("patch", self.patch)):
+            if sizes is not None and (len(sizes) != 3 or min(sizes) < 1):
+                raise InputError(f"--{name} takes three sizes above 0 as Z,Y,X, not {sizes}.")
+        if self.overlap is not None and not 0 <= self.overlap <= 0.9:
+            raise InputError(f"--overlap is a share of the patch, from 0 to 0.9, not {self.overlap}.")
+        if self.output_function not in (None, "sigmoid", "softmax"):
+            raise InputError(f"--output-function is sigmoid or softmax, not '{self.output_function}'.")
+        if self.dtype not in ("float32", "float64"):
+            raise InputError(f"--dtype is float32 or float64, not '{self.dtype}'. For bytes, use --uint8.")

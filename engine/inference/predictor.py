@@ -1,0 +1,45 @@
+"""The one thing that every way of predicting a box has in common."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from ...datasets.box import Box, Triple
+from ...datasets.volume import Volume
+
+
+@dataclass(frozen=True)
+class Task:
+    """The work for one box, in two halves, so that another thread can read while the kernels run."""
+
+    read: Callable[[], Any]
+    compute: Callable[[Any], np.ndarray]  # From what was read to the c,z,y,x prediction.
+
+    def then(self, finish: Callable[[np.ndarray], np.ndarray]) -> "Task":
+        return Task(self.read, lambda voxels: finish(self.compute(voxels)))
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Estimates for one box."""
+
+    seconds: float
+    nbytes: int  # In the runtime's buffers.
+    voxels: int  # Read from the image.
+
+
+class Predictor(Protocol):
+    """Gives any box of one volume's prediction. No voxel's value depends on the box that it is asked for in."""
+
+    shape: Triple  # Of the prediction.
+    grain: Triple  # Tiles that are multiples of this waste least.
+
+    def cost(self, box: Box) -> Cost: ...
+
+    def task(self, image: Volume, box: Box) -> Task:
+        """`image` is normalised. Nothing is read or computed yet."""
+
+    def report(self) -> None:
+        """Log the runtime's profile."""

@@ -1,0 +1,27 @@
+"""Prediction at the model's voxel size, brought back to the volume's own grid."""
+
+from pathlib import Path
+
+from ...datasets.box import Box, Triple, triple
+from ...datasets.resampling import Resampling, resampled
+from ...datasets.volume import Volume
+from .predictor import Cost, Predictor, Task
+
+
+class Rescaled:
+    def __init__(self, inner: Predictor, shape: Triple):
+        self.shape, self._inner, self._back = shape, inner, Resampling(inner.shape, shape)
+        axes = zip(inner.grain, inner.shape, shape, strict=True)
+        self.grain = triple(max(grain * outer // length, 1) for grain, length, outer in axes)
+
+    def cost(self, box: Box) -> Cost:
+        needed = self._back.needs(box)
+        cost = self._inner.cost(needed)
+        return Cost(cost.seconds, cost.nbytes, 2 * cost.voxels * max(box.size, needed.size) // needed.size)
+
+    def task(self, image: Volume, box: Box, folder: Path) -> Task:
+        task = self._inner.task(resampled(image, self._inner.shape), self._back.needs(box), folder)
+        return Task(task.read, lambda voxels: self._back.apply(task.compute(voxels), box))
+
+    def report(self) -> None:
+        self._inner.report()

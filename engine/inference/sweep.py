@@ -1,0 +1,92 @@
+"""Recurrent networks: whole sections in order, with the state carried from each run to the next."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...datasets.box import Box, Triple
+from ...datasets.volume import Volume
+from .. import ops
+from ..networks.network import Network
+from ..runtime.program import Program
+from ..runtime.settings import Settings
+from .predictor import Cost, Task
+
+MOST_SECTIONS = 8  # In one run of the graph, which holds a copy of the step for each.
+_STATES_KEPT = 4  # The writer lags a block behind, and neighbouring boxes may overlap.
+
+
+class Sweep:
+    """The state after each box is saved in the task's folder, so a resumed sweep starts where the last one ended."""
+
+    def __init__(self, network: Network, shape: Triple, settings: Settings):
+        self.shape, self.grain = shape, (1, shape[1], shape[2])
+        self._network, self._settings = network, settings
+        self._programs: dict[tuple[int, bool], Program] = {}
+        first = network.build(self._image(1))
+        self._states = {name: ops.variable(f"state {name}", node.shape) for name, node in first.states.items()}
+
+    def cost(self, box: Box) -> Cost:
+        depth = min(box.shape[0], MOST_SECTIONS)
+        program = self._program(depth, False)
+        shapes = {"output": (1, self._network.output_channels, depth, *self.shape[1:])}
+        shapes |= {f"state {name}": node.shape for name, node in self._states.items()}
+        plan = program.plan({name: tuple(map(range, shape)) for name, shape in shapes.items()})
+        states = (
+            2 * sum(np.prod(node.shape) for node in self._states.values()) * np.dtype(self._settings.dtype).itemsize
+        )
+        return Cost(plan.seconds * box.shape[0] / depth, plan.nbytes + int(states), self._needs(box.ranges[0]).size)
+
+    def task(self, image: Volume, box: Box, folder: Path) -> Task:
+        def compute(voxels: np.ndarray) -> np.ndarray:
+            saved = sorted(int(path.stem) for path in folder.glob("*.npz"))
+            start = max((z for z in saved if z <= box.start[0]), default=0)
+            states = dict(np.load(folder / f"{start}.npz")) if start else {}
+            for z in range(start, box.start[0], box.shape[0]):
+                skipped = range(z, min(z + box.shape[0], box.start[0]))
+                _, states = self._run(image.read(self._needs(skipped)), states)
+            if start < box.start[0]:
+                _save(folder, box.start[0], states)
+            output, states = self._run(voxels, states)
+            _save(folder, box.stop[0], states)
+            for z in [z for z in saved if z <= box.start[0]][:-_STATES_KEPT]:
+                (folder / f"{z}.npz").unlink()
+            return output[:, :, *box.slices[1:]]
+
+        return Task(lambda: image.read(self._needs(box.ranges[0])), compute)
+
+    def report(self) -> None:
+        for program in self._programs.values():
+            program.report()
+
+    def _needs(self, sections: range) -> Box:
+        geometry = self._network.geometry
+        shape = geometry.input_shape((len(sections), *self.shape[1:]))
+        return Box.of(shape, (sections.start, 0, 0)).shift(-before for before, _ in geometry.margins)
+
+    def _image(self, depth: int) -> ops.Node:
+        return ops.variable("image", (1, self._network.input_channels, *self._needs(range(depth)).shape))
+
+    def _program(self, depth: int, is_first: bool) -> Program:
+        if (depth, is_first) not in self._programs:
+            built = self._network.build(self._image(depth), states=None if is_first else self._states)
+            outputs = {f"state {name}": node for name, node in built.states.items()}
+            outputs["output"] = ops.take(built.output, y=slice(self.shape[1]), x=slice(self.shape[2]))
+            self._programs[depth, is_first] = Program(outputs, self._settings)
+        return self._programs[depth, is_first]
+
+    def _run(self, voxels: np.ndarray, states: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        shrink, outputs = self._network.geometry.shrink[0], []
+        for z in range(0, voxels.shape[1] - shrink, MOST_SECTIONS):
+            sections = voxels[None, :, z : z + MOST_SECTIONS + shrink]
+            states = self._program(sections.shape[2] - shrink, not states).run({"image": sections, **states})
+            outputs.append(states.pop("output")[0])
+        return np.concatenate(outputs, 1), states
+
+
+def _save(folder: Path, z: int, states: dict[str, Any]) -> None:
+    folder.mkdir(exist_ok=True)
+    with (folder / "draft").open("wb") as file:
+        np.savez(file, **states)
+    (folder / "draft").replace(folder / f"{z}.npz")
