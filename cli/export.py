@@ -1,0 +1,19 @@
+"""`znn export`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .options import Overwrite
+
+
+def export(
+    model: Annotated[str, typer.Argument(help="A run folder, its model.h5, an .onnx file or a ZNN checkpoint.")],
+    out: Annotated[Path, typer.Argument(help="The .onnx file to write.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a model as ONNX, to run it on a GPU or in another tool."""
+    from ..engine.networks.onnx import exporter
+
+    exporter.export(model, out, overwrite)

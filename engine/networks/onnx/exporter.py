@@ -1,0 +1,67 @@
+"""Writing a model as an ONNX file, for GPUs and other tools."""
+
+import json
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import onnx
+from onnx import helper
+
+from ...errors import InputError
+from ...progress import log
+from ..loading import load_model
+from ..model import Model, write_atomically
+from ..network import Network
+from . import METADATA
+from .writer import OPSET, Writer, Written
+
+
+def export(model: str | Path | Model, out: str | Path, overwrite: bool = False) -> Path:
+    """Write `model` to `out`, an `.onnx` file that takes and gives float32 tensors of batch, channels, z, y, x.
+
+    The graph expects normalised intensities. The metadata has the rule as `normalize`, the task as `task`, and
+    all the model's settings as JSON under `znn`. Repeating an export succeeds without `overwrite`.
+    """
+    out = Path(out)
+    if out.suffix.lower() != ".onnx":
+        raise InputError(f"The output {out} must end in .onnx.")
+    if not isinstance(model, Model) and out.exists() and out.resolve() == Path(model).resolve():
+        raise InputError(f"{out} is the model itself. Choose another name for the output.")
+    model = load_model(model)
+    file = to_onnx(model.network, ("batch", *(model.patch if model.fixed_size and model.patch else "zyx")))
+    geometry = model.network.geometry
+    settings = {
+        METADATA: json.dumps(model.describe(), default=lambda value: value.tolist()),
+        "normalize": model.normalize,
+        "task": model.task,
+        "smallest_input": ",".join(map(str, geometry.smallest)),
+        "input_step": ",".join(map(str, geometry.stride)),
+    }
+    helper.set_model_props(file, {key: value for key, value in settings.items() if value})
+    content = file.SerializeToString()
+    if out.exists() and not overwrite and out.read_bytes() != content:
+        raise InputError(f"{out} exists. Choose another name, or pass --overwrite.")
+    write_atomically(out, content)
+    rule = f"by the rule '{model.normalize}'" if model.normalize else "as in training (the model does not say how)"
+    log.info("Wrote %s. Normalise its input %s.", out, rule)
+    return out
+
+
+def to_onnx(network: Network, shape: Sequence[int | str]) -> onnx.ModelProto:
+    """`shape` has a size or a name for the batch and for z, y and x; or for y and x alone if no layer looks along z."""
+    batch, *space = shape
+    writer = Writer(network.arrays, len(space))
+    made = writer.write(network.layers, {name: Written(name, count) for name, count in network.inputs.items()})
+    writer.nodes += [helper.make_node("Identity", [made[name].name], [name]) for name in network.outputs]
+
+    def declare(name: str, batch: int | str | None, space: Sequence[int | str | None]) -> onnx.ValueInfoProto:
+        return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [batch, network.widths[name], *space])
+
+    inputs = [declare(name, batch, space) for name in network.inputs]
+    outputs = [declare(name, None, [None] * len(space)) for name in network.outputs]
+    graph = helper.make_graph(writer.nodes, "znn", inputs, outputs, writer.constants)
+    opsets = [helper.make_opsetid("", OPSET)]
+    return helper.make_model_gen_version(
+        graph, opset_imports=opsets, producer_name="znn", producer_version=version("znn")
+    )

@@ -1,0 +1,148 @@
+"""Reading an ONNX file as a model that runs at any size, or failing that at the size it was exported with."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from math import ceil
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import inliner
+
+from ...errors import InputError
+from ...progress import log
+from ..geometry import MAX_FIELD
+from ..model import Model
+from ..network import Network
+from . import METADATA
+from .simplify import network_of
+from .trace import Tensor, Trace, triple
+from .translate import Translation, initializers
+
+OLDEST_OPSET = 7
+TRIAL_SIZE = 1024  # Along an axis that the file leaves open. Only shapes are computed, so it costs nothing.
+MAX_TRIALS = 64
+
+
+def read_model(path: str | Path) -> Model:
+    """The model in an `.onnx` file. One that znn exported also brings its task and normalisation rule."""
+    try:
+        graph = _Graph(_load(Path(path)))
+        model = _with_metadata(graph.model(), graph.file)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    return model
+
+
+def _load(path: Path) -> onnx.ModelProto:
+    try:
+        file = onnx.load(path, "protobuf", load_external_data=False)
+    except (DecodeError, OSError) as error:
+        raise InputError(f"It is damaged, or is no ONNX file ({error}). Copy or export it again.") from error
+    if not (file.graph.node and file.graph.output):
+        raise InputError("It holds no network. Copy or export it again.")
+    try:
+        onnx.load_external_data_for_model(file, str(path.absolute().parent))  # Refuses paths that leave the folder.
+    except (onnx.checker.ValidationError, OSError, ValueError) as error:
+        raise InputError(
+            f"Its weights are in another file, which must lie beside it, whole and under its first name. {error}"
+        ) from error
+    return inliner.inline_local_functions(file) if file.functions else file
+
+
+def _with_metadata(model: Model, file: onnx.ModelProto) -> Model:
+    text = next((entry.value for entry in file.metadata_props if entry.key == METADATA), "{}")
+    try:
+        stored = Model.restore(model.network, json.loads(text))
+    except (AttributeError, RecursionError, TypeError, ValueError) as error:
+        raise InputError(f"Its metadata '{METADATA}' is damaged ({error}). Export it again.") from error
+    return replace(stored, patch=model.patch or stored.patch, fixed_size=model.fixed_size or stored.fixed_size)
+
+
+class _Graph:
+    """A file's graph. `size` is the z,y,x size of its inputs, with 0 for an axis that it leaves open."""
+
+    def __init__(self, file: onnx.ModelProto) -> None:
+        self.file = file
+        self.opset = max((entry.version for entry in file.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+        if self.opset < OLDEST_OPSET:
+            raise InputError(f"It has opset {self.opset}, and znn reads {OLDEST_OPSET} or later. Export it again.")
+        try:
+            self.constants = initializers(file.graph)
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(f"Its weights are damaged ({error}). Copy or export it again.") from error
+        inputs = [value for value in file.graph.input if value.name not in self.constants]
+        self.shapes = {x.name: [max(dim.dim_value, 0) for dim in x.type.tensor_type.shape.dim] for x in inputs}
+        for name, shape in self.shapes.items():
+            if len(shape) not in (4, 5) or not shape[1] or max(shape) > MAX_FIELD:
+                raise InputError(
+                    f"Its input '{name}' has the shape {[n or '?' for n in shape]}. Export it with the axes batch, "
+                    f"channels, (z,) y and x, a set number of channels, and no axis over {MAX_FIELD:,}."
+                )
+        sizes = {triple(shape[2:]) for shape in self.shapes.values()}
+        if len(sizes) != 1:
+            raise InputError("It must have an input, and all its inputs must have one size.")
+        (self.size,) = sizes
+
+    def model(self) -> Model:
+        if all(self.size):
+            trace, outputs = self._follow(self.size)
+            if trace.fixed:
+                log.info("This network has sizes baked in, so it runs in patches of its exported size, %s.", self.size)
+            return Model(_network(trace, outputs), patch=self.size, fixed_size=trace.fixed)
+        size, trace, outputs = self._follow_evenly()
+        network = _network(trace, outputs)
+        larger = [n + (not given) * s for n, given, s in zip(size, self.size, network.geometry.stride, strict=True)]
+        if trace.fixed or self._follow(larger)[0].layers != trace.layers:
+            raise InputError("Its layers depend on the input's size, which it leaves open. Export it at one size.")
+        return Model(network)
+
+    def _follow(self, size: Sequence[int], translation: Translation | None = None) -> tuple[Trace, list[Tensor]]:
+        translation = translation or self._start(size)
+        outputs = translation.follow(self.file.graph)
+        tensors = [y for y in outputs if isinstance(y, Tensor) and y.name not in translation.trace.inputs]
+        if len(tensors) < len(outputs):
+            raise InputError("One of its outputs is a constant or the input itself. Export it without that.")
+        return translation.trace, tensors
+
+    def _start(self, size: Sequence[int]) -> Translation:
+        shapes = {name: (s[0] or 1, s[1], *size[5 - len(s) :]) for name, s in self.shapes.items()}
+        return Translation(self.constants, shapes, self.opset)
+
+    def _follow_evenly(self) -> tuple[list[int], Trace, list[Tensor]]:
+        """Grow the open axes until every pooling divides them: at other sizes, crops take up the odd voxels."""
+        size = [n or TRIAL_SIZE for n in self.size]
+        for _ in range(MAX_TRIALS):
+            translation = self._start(size)
+            try:
+                result = self._follow(size, translation)
+            except InputError:
+                if not any(self._shortfall(translation.trace, size)):
+                    raise
+            if not any(shortfall := self._shortfall(translation.trace, size)):
+                return size, *result
+            size = [n + more for n, more in zip(size, shortfall, strict=True)]
+        raise InputError("No input size divides evenly in all its layers. Export it at one size.")
+
+    def _shortfall(self, trace: Trace, size: Sequence[int]) -> list[int]:
+        """The voxels that each open axis lacks for the first layer that does not divide it."""
+        for tensor in trace.tensors:
+            axes = zip(tensor.frame, size, self.size, strict=True)
+            lacking = [ceil(-span.length(n) % 1 * span.step) if span and not given else 0 for span, n, given in axes]
+            if any(lacking):
+                return lacking
+        return [0, 0, 0]
+
+
+def _network(trace: Trace, outputs: Sequence[Tensor]) -> Network:
+    """Outputs of the first one's size are joined along the channels. Deep supervision's coarser ones are left out."""
+    kept = [y for y in outputs if y.size == outputs[0].size]
+    if len(kept) < len(outputs):
+        log.warning(
+            "%d of the network's outputs differ in size from its first, and are left out.", len(outputs) - len(kept)
+        )
+    for y in kept:
+        if y.order or [n for n in y.view if n > 1] != [n for n in y.node.shape if n > 1]:
+            raise InputError("It ends in a Transpose or Reshape. Export it with outputs of batch, channels and space.")
+    return network_of(trace, [y.name for y in kept])
