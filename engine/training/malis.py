@@ -8,7 +8,6 @@ edge when it first unites their components, so one pass counts every pair (Turag
 import numpy as np
 
 from ..analysis.edges import NEAREST, Offsets, ends
-from ..analysis.merging import root
 from ..kernels.compiler import jit
 
 
@@ -64,6 +63,14 @@ def malis_weights(
 
 
 @jit
+def _root(parent: np.ndarray, node: int) -> int:
+    while parent[node] != node:
+        parent[node] = parent[parent[node]]
+        node = parent[node]
+    return node
+
+
+@jit
 def _kruskal(
     first: np.ndarray,
     second: np.ndarray,
@@ -81,7 +88,7 @@ def _kruskal(
     through `after`, and its entry i stands for `count[i]` voxels of `labels[i]`.
     """
     for edge in range(len(first)):
-        a, b = root(parent, first[edge]), root(parent, second[edge])
+        a, b = _root(parent, first[edge]), _root(parent, second[edge])
         if a == b:
             continue
         if size[a] < size[b]:

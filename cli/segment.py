@@ -1,0 +1,56 @@
+"""`znn segment`: affinities or probabilities to object ids."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from .options import Overwrite, Threads
+from .reading import Axes, Channels, VoxelSize, _numbers, reading_options
+
+
+def segment(
+    prediction: Annotated[str, typer.Argument(help="FILE or FILE:/DATASET: affinities or class probabilities.")],
+    out: Annotated[str, typer.Argument(help="The ids, as .h5, .zarr, .tif or .nii.")],
+    threshold: Annotated[
+        float | None,
+        typer.Option(help="Higher splits more. Default: the best on the model's validation data, or else 0.5."),
+    ] = None,
+    min_size: Annotated[int | None, typer.Option(help="Voxels in the smallest object.")] = None,
+    background: Annotated[
+        float | None, typer.Option(help="Voxels with no affinity above this get id 0. With 0, objects fill all space.")
+    ] = None,
+    sections: Annotated[
+        bool | None, typer.Option("--sections/--no-sections", help="Keep each object within one section.")
+    ] = None,
+    only: Annotated[
+        int | None, typer.Option("--class", help="Segment this class. Default: all but the lowest.")
+    ] = None,
+    task: Annotated[
+        Literal["affinities", "classes"] | None, typer.Option(help="What the channels are, if the file does not say.")
+    ] = None,
+    offsets: Annotated[
+        str | None, typer.Option(metavar="'Z,Y,X;Z,Y,X;...'", help="Each channel's neighbour, such as -1,0,0.")
+    ] = None,
+    channels: Channels = None,
+    axes: Axes = None,
+    voxel_size: VoxelSize = None,
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Turn affinities or probabilities into object ids. The same command again resumes its work."""
+    from ..datasets.volume import open_volume
+    from ..engine.analysis import api
+
+    api.segment(
+        open_volume(prediction, **reading_options(axes, voxel_size, channels), expected_channels=3),
+        out,
+        task=task,
+        threshold=threshold,
+        background=background,
+        min_size=min_size,
+        sections=sections,
+        offsets=[_numbers(part, int, "--offsets") or [] for part in offsets.split(";")] if offsets else None,
+        only=only,
+        threads=threads,
+        overwrite=overwrite,
+    )

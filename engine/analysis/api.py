@@ -1,0 +1,150 @@
+"""Score a prediction, and turn one into objects."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from ...datasets.box import triple
+from ...datasets.volume import Source, open_volume
+from ..errors import InputError, suggest
+from ..progress import log
+from .comparison import Comparison, compare
+from .edges import NEAREST, Offsets
+from .instances import instance_scores, worst_mistakes
+from .membranes import THRESHOLDS, membrane_scores
+from .reading import FEW, as_labels, distinct, recorded
+from .voxels import class_scores, value_scores
+
+# The tasks of `evaluate`, and which of the options that only some tasks have each of them takes.
+_TASKS = {
+    "classes": ("classes", "threshold"),
+    "membranes": ("classes", "threshold", "membrane"),
+    "instances": ("threshold",),
+    "values": (),
+}
+
+
+def evaluate(
+    prediction: Source,
+    truth: Source,
+    task: str | None = None,
+    *,
+    mask: Source | None = None,
+    ignore: float | Sequence[float] = (),
+    offset: Sequence[int] | None = None,
+    classes: Sequence[int] | None = None,
+    threshold: float | None = None,
+    membrane: int | None = None,
+) -> dict[str, Any]:
+    """Score a prediction against the truth, block by block. Each is an address, an array or an open volume.
+
+    `task` is classes, membranes, instances or values; by default, what the prediction records or the data makes plain.
+    Voxels count unless `mask` is 0 there or their true value is in `ignore`. `offset` is the z,y,x of a smaller truth
+    within the prediction. `classes` are the true values that the channels stand for, and `membrane` is the one that
+    marks membranes. `threshold` decides between two classes (0.5), or replaces the search for membranes, or segments
+    affinities, which are scored as instances.
+
+    Returns plain data, with None for a score that does not apply.
+    """
+    if offset is not None and len(offset) != 3:
+        raise InputError(f"--offset takes three numbers, Z,Y,X, not {len(offset)}.")
+    comparison = compare(
+        open_volume(prediction),
+        open_volume(truth, expected_channels=None if task == "values" else 1),
+        None if mask is None else open_volume(mask, expected_channels=1),
+        np.atleast_1d(ignore).tolist(),
+        None if offset is None else triple(offset),
+    )
+    task = task or _plain_task(comparison, classes)
+    if task not in _TASKS:
+        raise InputError(f"There is no task '{task}'. {suggest(task, _TASKS)}")
+    for name, value in {"classes": classes, "threshold": threshold, "membrane": membrane}.items():
+        if value is not None and name not in _TASKS[task]:
+            raise InputError(f"--{name} does not apply to {task}. Leave it out, or give another --task.")
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"--threshold must lie between 0 and 1, not {threshold}.")
+    if task in ("classes", "membranes") and comparison.prediction.attributes.get("task") == "affinities":
+        raise InputError(f"{comparison.prediction.name} holds affinities. Score it with --task instances.")
+    classes = list(classes) if classes is not None else recorded(comparison.prediction, "classes")
+    if classes and len(classes) == comparison.prediction.shape[0] == 1:
+        classes = None  # One channel, selected from several, is scored against a truth of two values.
+    if task == "classes":
+        scores = class_scores(comparison, classes, threshold)
+    elif task == "membranes":
+        scores = membrane_scores(comparison, classes, membrane, THRESHOLDS if threshold is None else [threshold])
+    else:
+        scores = value_scores(comparison) if task == "values" else _instances(comparison, threshold)
+    return {"task": task} | scores
+
+
+def _plain_task(comparison: Comparison, classes: Sequence[int] | None) -> str:
+    prediction, truth = comparison.prediction, comparison.truth
+    task = prediction.attributes.get("task")
+    if task in (*_TASKS, "affinities"):
+        return str(task).replace("affinities", "instances")
+    if classes is not None or "classes" in prediction.attributes:
+        return "classes"
+    true = distinct(truth, FEW) - set(comparison.ignore)
+    found = distinct(prediction, FEW) if prediction.shape[0] == 1 else set()
+    is_whole = all(value % 1 == 0 for value in true | found)
+    if is_whole and min(len(true), len(found)) >= FEW and prediction.dtype != np.uint8:
+        return "instances"
+    could_be_ids = is_whole and len(found) > 2 and prediction.dtype != np.uint8
+    if (len(true) <= 2 and not could_be_ids) or (len(true) == prediction.shape[0] and prediction.dtype.kind == "f"):
+        return "classes"
+    raise InputError(
+        f"It is not plain how to score {prediction.name} against {truth.name}. Give --task {'|'.join(_TASKS)}."
+    )
+
+
+def _instances(comparison: Comparison, threshold: float | None) -> dict[str, Any]:
+    """A prediction that records what its channels mean is segmented first."""
+    prediction, comparison = comparison.prediction, comparison.with_true_labels()
+    if prediction.attributes.get("task") in ("affinities", "classes"):
+        log.info("%s holds no ids, so it is segmented first, as `znn segment` would.", prediction.name)
+        with TemporaryDirectory(prefix="znn-") as folder:
+            segment(prediction, Path(folder, "objects.h5"), threshold=threshold)
+            return _instances(replace(comparison, prediction=open_volume(Path(folder, "objects.h5"))), None)
+    if threshold is not None:
+        raise InputError(f"--threshold does not apply to the ids in {prediction.name}. Give it to `znn segment`.")
+    overlap = replace(comparison, prediction=as_labels(prediction, "Make ids of it with `znn segment`.")).overlap()
+    if not overlap.truth.any():
+        log.warning("%s has no objects where it is scored.", comparison.truth.name)
+    counts = {"voxels": int(overlap.count.sum()), "truth_zero_voxels": int(overlap.count[overlap.truth == 0].sum())}
+    return instance_scores(overlap) | counts | worst_mistakes(overlap, prediction.shape[1:])
+
+
+def segment(
+    prediction: Source,
+    out: str | os.PathLike | None = None,
+    *,
+    task: str | None = None,
+    threshold: float | None = None,
+    background: float | None = None,
+    min_size: int | None = None,
+    sections: bool | None = None,
+    offsets: Offsets | None = None,
+    only: int | None = None,
+    threads: int | None = None,
+    overwrite: bool = False,
+) -> np.ndarray | None:
+    """Turn affinities or class probabilities into z,y,x object ids: an array, or else the file `out`.
+
+    What is not given comes from the prediction's attributes, which hold the settings that did best in validation.
+    `task` is affinities or classes. Fragments merge while their mean affinity is above `threshold`; for classes, a
+    voxel is in an object when its probability is. A voxel with no nearest affinity above `background` gets id 0.
+    Objects have at least `min_size` voxels, and with `sections` stay within one z. `offsets` has a z,y,x for each
+    channel of affinities, and `only` is the one class to segment. The same call again resumes an unfinished `out`.
+    """
+    from .segmentation import write_objects  # Scoring needs none of its libraries.
+
+    volume = open_volume(prediction, expected_channels=len(offsets or NEAREST))
+    options = {"task": task, "threshold": threshold, "background": background, "min_size": min_size}
+    return write_objects(
+        volume, out, options | {"sections": sections, "offsets": offsets, "only": only}, threads, overwrite
+    )

@@ -1,0 +1,99 @@
+"""How many voxels each pair of ids shares: the table from which every score of labels follows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...datasets.box import Box
+
+_PLACE_BITS = 48  # A spot holds a run's length above the index of its middle voxel, so the longest run is the greatest.
+_LONGEST = (1 << 15) - 1
+
+
+def group(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order that sorts pairs of integers, and where each distinct pair starts in that order."""
+    if len(first) and min(first.min(), second.min()) >= 0 and max(first.max(), second.max()) < 1 << 31:
+        order = np.argsort(first.astype(np.int64) << 31 | second.astype(np.int64))
+    else:
+        order = np.lexsort((second, first))
+    return order, np.flatnonzero(_changes(first[order], second[order]))
+
+
+def _changes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    changes = np.ones(len(first), bool)
+    changes[1:] = (first[1:] != first[:-1]) | (second[1:] != second[:-1])
+    return changes
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """A row for each pair (true id, found id) that occurs, in rising order."""
+
+    truth: np.ndarray
+    found: np.ndarray
+    count: np.ndarray
+    spot: np.ndarray  # One voxel of the pair: see `voxel`.
+
+    @classmethod
+    def of(
+        cls,
+        truth: np.ndarray,
+        found: np.ndarray,
+        known: np.ndarray | None = None,
+        box: Box | None = None,
+        shape: Sequence[int] | None = None,
+    ) -> "Overlap":
+        """Count z,y,x ids where they are `known`. They may be the `box` of a volume of `shape`.
+
+        Labels come in runs along x, and sorting the runs is many times faster than sorting the voxels.
+        """
+        changes = _changes(truth.ravel(), found.ravel())
+        changes[:: truth.shape[-1]] = True
+        if known is not None:
+            changes[1:] |= np.diff(known.ravel())
+        starts = np.flatnonzero(changes)
+        lengths = np.diff(starts, append=truth.size)
+        if known is not None:
+            kept = known.ravel()[starts]
+            starts, lengths = starts[kept], lengths[kept]
+        places = starts + lengths // 2
+        if box and shape:
+            voxels = np.add(np.unravel_index(places, truth.shape), np.reshape(box.start, (3, 1)))
+            places = np.ravel_multi_index(tuple(voxels), shape)
+        spots = np.minimum(lengths, _LONGEST) << _PLACE_BITS | places
+        return cls(truth.ravel()[starts], found.ravel()[starts], lengths, spots).summed()
+
+    @classmethod
+    def total(cls, parts: Iterable["Overlap"]) -> "Overlap":
+        """The sum of tables. It never holds much more than twice the rows of the result."""
+        held: list[Overlap] = []
+        fresh = 0
+        for part in parts:
+            held.append(part)
+            fresh += len(part.count)
+            if fresh > max(2 * len(held[0].count), 1 << 18):
+                held, fresh = [cls._joined(held)], 0
+        return cls._joined(held)
+
+    @classmethod
+    def _joined(cls, parts: Sequence["Overlap"]) -> "Overlap":
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True))).summed()
+
+    def summed(self) -> "Overlap":
+        """With equal rows added up."""
+        order, starts = group(self.truth, self.found)
+        count, spot = np.add.reduceat(self.count[order], starts), np.maximum.reduceat(self.spot[order], starts)
+        return Overlap(self.truth[order[starts]], self.found[order[starts]], count, spot)
+
+    def select(self, rows: np.ndarray) -> "Overlap":
+        return Overlap(self.truth[rows], self.found[rows], self.count[rows], self.spot[rows])
+
+    def sizes(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, all the voxels of its true id and all those of its found id."""
+        truth, found = (np.unique(ids, return_inverse=True)[1] for ids in (self.truth, self.found))
+        return np.bincount(truth, self.count)[truth], np.bincount(found, self.count)[found]
+
+    def voxel(self, row: int, shape: Sequence[int]) -> list[int]:
+        """The z,y,x of a voxel well inside a row's overlap: the middle of its longest run along x."""
+        return [int(index) for index in np.unravel_index(self.spot[row] & ((1 << _PLACE_BITS) - 1), shape)]

@@ -1,0 +1,81 @@
+"""Volumes read as what they stand for: probabilities, or whole-numbered labels."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ...datasets.box import Box, Triple
+from ...datasets.labels import as_ids
+from ...datasets.volume import Volume
+from ..errors import InputError
+
+FEW = 24  # Fewer distinct values than this look like classes, and more like object ids.
+_ROUNDING = 1e-4  # A probability computed in float32 may pass 0 or 1 by this much.
+_STREAMED = 1 << 22  # Voxels read at a time.
+
+
+def stream_block(box: Box) -> Triple:
+    """A block for one pass over a volume: as much of a section as fits, which suits stacks and chunks alike."""
+    height, width = (max(min(side, 512), 1) for side in box.shape[1:])
+    return _STREAMED // (height * width), height, width
+
+
+def _stream(volume: Volume) -> Iterator[np.ndarray]:
+    return map(volume.read, volume.box.blocks(stream_block(volume.box)))
+
+
+def distinct(volume: Volume, most: int) -> set:
+    """The values in a volume. It stops reading once there are more than `most`."""
+    values: set = set()
+    for voxels in _stream(volume):
+        flat = voxels.ravel()
+        values.update(np.unique(flat[np.append(True, flat[1:] != flat[:-1])])[: most + 1].tolist())
+        if len(values) > most:
+            break
+    return values
+
+
+def _counts_in_255ths(volume: Volume) -> bool:
+    if "task" in volume.attributes or volume.dtype.kind not in "iu":
+        return volume.dtype == np.uint8
+    values = distinct(volume, 2)
+    return not values <= {0, 1} and (volume.dtype == np.uint8 or values <= {0, 255})
+
+
+def as_probabilities(volume: Volume) -> Volume:
+    """Float32 in [0, 1]. Bytes count in 255ths, unless they are a mask of 0 and 1. Other values are refused."""
+    is_scaled = _counts_in_255ths(volume)
+
+    def fetch(box: Box) -> np.ndarray:
+        voxels = volume.fetch(box)
+        if is_scaled:
+            return np.divide(voxels, 255, dtype=np.float32)
+        low, high = float(voxels.min()), float(voxels.max())
+        if not -_ROUNDING <= low <= high <= 1 + _ROUNDING:
+            raise InputError(
+                f"{volume.name} has values from {low:g} to {high:g} at {box}, but probabilities lie in [0, 1]. "
+                "If they are logits, predict again with --output-function sigmoid or softmax."
+            )
+        return voxels.astype(np.float32, copy=False)
+
+    return replace(volume, dtype=np.dtype(np.float32), fetch=fetch)
+
+
+def as_labels(prediction: Volume, remedy: str) -> Volume:
+    """A prediction that must hold whole numbers. `remedy` says what to do if it does not."""
+    if prediction.shape[0] != 1:
+        raise InputError(f"{prediction.name} has {prediction.shape[0]} channels, but labels have one. {remedy}")
+    if prediction.dtype.kind == "f" and any(value % 1 != 0 for value in distinct(prediction, FEW)):
+        raise InputError(f"{prediction.name} holds fractions, but labels are whole numbers. {remedy}")
+    return as_ids(prediction)
+
+
+def recorded(volume: Volume, name: str) -> list | None:
+    """An attribute that is a list of whole numbers, or of lists of them."""
+    if name not in volume.attributes:
+        return None
+    try:
+        return np.atleast_1d(np.asarray(volume.attributes[name], np.int64)).tolist()
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"The attribute '{name}' of {volume.name} must hold whole numbers. Remove it.") from None

@@ -1,0 +1,135 @@
+"""How one prediction is to be segmented: from the user's options, else its attributes, else its voxels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...datasets.box import Box
+from ...datasets.volume import Volume
+from ..errors import InputError, suggest
+from ..progress import log
+from .comparison import computed_region
+from .edges import NEAREST, Offsets
+from .fragments import Components, Method, Watershed, background_share, is_nearest, voxel_affinities
+from .reading import recorded
+
+THRESHOLD = 0.5
+MIN_SIZE = 50  # Voxels, for affinities that bring no setting of their own.
+FLAT_FROM = 3  # Sections this many times thicker than a pixel is wide are cut into fragments one by one.
+HAS_BACKGROUND = 0.02  # From this `background_share` on.
+LONGEST_OFFSET = 64
+
+
+@dataclass(frozen=True)
+class Recipe:
+    method: Method
+    threshold: float  # Fragments merge while their mean affinity is above this.
+    min_size: int
+
+    @property
+    def absorbs(self) -> bool:
+        """Where objects fill all space, small ones join a neighbour. Elsewhere they are removed."""
+        return isinstance(self.method, Watershed) and not self.method.background
+
+
+def is_flat(voxel_size: Sequence[float] | None) -> bool:
+    return voxel_size is not None and bool(voxel_size[0] >= FLAT_FROM * min(voxel_size[1:]))
+
+
+def choose_recipe(prediction: Volume, options: Mapping[str, Any]) -> Recipe:
+    """`prediction` holds probabilities, and `options` the arguments of `segment`, with None for those not given."""
+    given = {name: value for name, value in options.items() if value is not None}
+    validated = prediction.attributes.get("segmentation")
+    settings = {
+        name: prediction.attributes[name] for name in ("task", "classes", "offsets") if name in prediction.attributes
+    }
+    settings |= (validated if isinstance(validated, dict) else {}) | given
+
+    def number(name: str, default: float, most: float = 1) -> float:
+        value = settings.get(name, default)
+        if not isinstance(value, int | float | np.number | np.bool_) or not 0 <= value <= most:
+            raise InputError(f"--{name.replace('_', '-')} must lie between 0 and {most:g}, not {value}.")
+        return float(value)
+
+    threshold, sections = number("threshold", THRESHOLD), bool(number("sections", False))
+    task = settings.get("task") or ("affinities" if "offsets" in settings else _plain_task(prediction, settings))
+    if task not in ("classes", "affinities"):
+        hint = suggest(task, ("classes", "affinities")) if "task" in given else "Give --task to segment it even so."
+        raise InputError(f"Objects come from classes or affinities, but {prediction.name} is '{task}'. {hint}")
+    for name in given.keys() & ({"offsets", "background"} if task == "classes" else {"only"}):
+        raise InputError(f"--{name.replace('only', 'class')} does not apply to {task}. Leave it out.")
+    if task == "classes":
+        components = Components(threshold, _object_channels(prediction, given.get("only")), sections)
+        return Recipe(components, 0.5, int(number("min_size", 0, np.inf)))
+    offsets = _offsets(prediction, given.get("offsets") or recorded(prediction, "offsets"))
+    sections = sections or not any(is_nearest(offset) and offset[0] for offset in offsets)
+    flat = sections or bool(number("flat", is_flat(prediction.voxel_size)))
+    background = number("background", 0) if "background" in settings else _background(prediction, offsets, flat)
+    if "threshold" not in settings:
+        log.info("%s records no threshold, so it is %g. Try others with --threshold.", prediction.name, threshold)
+    return Recipe(Watershed(offsets, background, flat, sections), threshold, int(number("min_size", MIN_SIZE, np.inf)))
+
+
+def _samples(prediction: Volume) -> list[np.ndarray]:
+    """A fixed sample of up to 27 small blocks, spread over the prediction."""
+    region = computed_region(prediction)
+    sides = np.minimum((8, 128, 128), region.shape)
+    starts = [
+        np.linspace(r.start, r.stop - n, min(3, len(r) // n)).astype(int)
+        for r, n in zip(region.ranges, sides, strict=True)
+    ]
+    return [prediction.read(Box.of(sides, (z, y, x))) for z in starts[0] for y in starts[1] for x in starts[2]]
+
+
+def _plain_task(prediction: Volume, settings: Mapping[str, Any]) -> str:
+    count = prediction.shape[0]
+    if count == 1 or "classes" in settings:
+        return "classes"
+    if all(np.allclose(voxels.sum(axis=0), 1, atol=0.02) for voxels in _samples(prediction)):
+        log.info("The channels of %s sum to 1, so they are read as classes.", prediction.name)
+        return "classes"
+    if count == 3:
+        log.info("%s is read as affinities along z, y and x. If it is not, give --task or --offsets.", prediction.name)
+        return "affinities"
+    raise InputError(
+        f"{prediction.name} does not say what its {count} channels are. Give --task classes, or for affinities the "
+        "--offsets of the channels, or select the three along z, y and x with --channels."
+    )
+
+
+def _object_channels(prediction: Volume, only: int | None) -> list[int]:
+    """All channels but the background's, which is the lowest class, or the channel of class `only`."""
+    count = prediction.shape[0]
+    classes = recorded(prediction, "classes") or list(range(max(count, 2)))
+    if count == 1:
+        classes = [max(classes)]
+    if len(classes) != count:
+        raise InputError(f"{prediction.name} records the classes {classes}, but has {count} channels.")
+    if only is None:
+        if count > 1:
+            log.info("Class %s is the background. --class segments one class of your choice.", min(classes))
+        return [channel for channel, value in enumerate(classes) if count == 1 or value != min(classes)]
+    if only not in classes:
+        raise InputError(f"{prediction.name} has no channel for class {only}. Give --class one of {classes}.")
+    return [classes.index(only)]
+
+
+def _offsets(prediction: Volume, offsets: Offsets | None) -> Offsets:
+    count, offsets = prediction.shape[0], offsets or NEAREST
+    if len(offsets) != count or any(np.shape(offset) != (3,) for offset in offsets):
+        raise InputError(f"{prediction.name} has {count} channels. Give --offsets a Z,Y,X for each of them.")
+    if not all(any(is_nearest(offset) and offset[axis] for offset in offsets) for axis in (1, 2)):
+        raise InputError("The offsets must include the nearest neighbours along y and x: 0,-1,0 and 0,0,-1.")
+    if np.abs(offsets).max() > LONGEST_OFFSET:
+        raise InputError(f"Offsets may reach {LONGEST_OFFSET} voxels at most. Leave longer ones out with --channels.")
+    return tuple(tuple(map(int, offset)) for offset in offsets)
+
+
+def _background(prediction: Volume, offsets: Offsets, flat: bool) -> float:
+    empty = (voxel_affinities(voxels, offsets, flat)[1] <= 0.5 for voxels in _samples(prediction))
+    if np.mean([background_share(block) for block in empty]) < HAS_BACKGROUND:
+        return 0.0
+    log.info("%s has wide empty spaces, which become id 0. With --background 0, objects fill them.", prediction.name)
+    return 0.5

@@ -1,0 +1,155 @@
+"""Scores for training, and the settings with which `segment` does best on the validation data."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ...datasets.volume import open_volume
+from ..kernels.machine import available_cores
+from .blockwise import Fragments
+from .comparison import Comparison
+from .edges import NEAREST, Offsets
+from .fragments import Watershed, background_share, voxel_affinities
+from .instances import instance_scores
+from .membranes import THRESHOLDS, section_scores
+from .overlap import Overlap
+from .recipe import HAS_BACKGROUND, MIN_SIZE, is_flat
+from .voxels import class_scores, mean, value_scores
+
+LEVELS = np.arange(2, 39) / 40
+SMALL_SHARES = (0.0, 0.02, 0.05, 0.1, 0.2)  # Candidates for min_size, as shares of the median true object.
+
+Scores = dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Validation:
+    name: str  # Of the leading score, as `evaluate` calls it: mean_dice, rmse, voi or f1.
+    scores: Scores  # Each is the mean over the volumes.
+    segmentation: dict[str, Any] = field(default_factory=dict)  # For `Model.segmentation`.
+
+    @property
+    def score(self) -> float:
+        return self.scores[self.name] or 0.0
+
+    @property
+    def merit(self) -> float:
+        """The score, with the sign that makes higher better."""
+        return -self.score if self.name in ("rmse", "voi") else self.score
+
+
+@dataclass(frozen=True)
+class _Case:
+    prediction: np.ndarray  # c,z,y,x
+    truth: np.ndarray
+    known: np.ndarray
+
+    @property
+    def comparison(self) -> Comparison:
+        return Comparison(*map(open_volume, (self.prediction, self.truth, self.known)))
+
+
+def validate(
+    predictions: Sequence[np.ndarray],
+    truths: Sequence[np.ndarray],
+    task: str,
+    masks: Sequence[np.ndarray | None] | None = None,
+    classes: Sequence[int] | None = None,
+    offsets: Offsets | None = None,
+    voxel_size: Sequence[float] | None = None,
+    thorough: bool = False,
+    threads: int | None = None,
+) -> Validation:
+    """Score c,z,y,x predictions as `evaluate` would, after `segment` if the task is affinities.
+
+    `truths` are z,y,x label values or ids, or c,z,y,x for the task `values`. `masks` are z,y,x, and 0 where the truth
+    is unknown. Affinities take about half a second for each million voxels, and the other tasks far less. Give
+    `thorough` once, at the end: it also finds the threshold for two classes, which takes about as long.
+    """
+    cases = [
+        _Case(prediction, truth if task == "values" else truth.reshape(shape), known)
+        for prediction, truth, mask in zip(predictions, truths, masks or [None] * len(truths), strict=True)
+        for shape in [prediction.shape[1:]]
+        if (known := np.ones(shape, bool) if mask is None else mask.reshape(shape) != 0).any()
+    ]
+    if task == "values":
+        return Validation("rmse", _averaged([value_scores(case.comparison) for case in cases]))
+    if task == "affinities":
+        return _objects(cases, offsets or NEAREST, is_flat(voxel_size), threads or available_cores())
+    result = Validation("mean_dice", _averaged([class_scores(case.comparison, classes) for case in cases]))
+    if thorough and classes and len(classes) == 2:
+        return _with_threshold(result, cases, max(classes), int(np.argmax(classes)), is_flat(voxel_size))
+    return result
+
+
+def _averaged(results: Sequence[dict[str, Any]]) -> Scores:
+    """The scores that are real numbers, without the counts and the tables."""
+    names = [name for name, value in results[0].items() if value is None or isinstance(value, float)]
+    return {name: mean([result[name] for result in results]) for name in names}
+
+
+def _with_threshold(result: Validation, cases: Sequence[_Case], higher: int, channel: int, flat: bool) -> Validation:
+    """Cells between membranes are judged by the Rand F-score, and anything else by Dice."""
+    maps = [case.prediction[min(channel, len(case.prediction) - 1)] for case in cases]
+    cells = [(case.truth == higher) & case.known for case in cases]
+    if sum(map(np.sum, cells)) <= sum(case.known.sum() for case in cases) / 2:
+        return replace(result, segmentation={"threshold": _best_level(maps, cells, cases)})
+    sections = [pair for volumes in zip(maps, cells, strict=True) for pair in zip(*volumes, strict=True)]
+    rand = np.mean([section_scores(*pair, THRESHOLDS) for pair in sections if pair[1].any()], axis=0)
+    settings = {"threshold": float(THRESHOLDS[rand.argmax()]), "sections": flat}
+    return Validation(result.name, result.scores | {"rand_f": float(rand.max())}, settings)
+
+
+def _best_level(maps: Sequence[np.ndarray], wanted: Sequence[np.ndarray], cases: Sequence[_Case]) -> float:
+    """The level above which the maps have the best Dice with the `wanted` voxels."""
+    above = np.zeros((2, len(LEVELS) + 1))
+    for values, is_wanted, case in zip(maps, wanted, cases, strict=True):
+        for row, chosen in zip(above, (case.known, is_wanted & case.known), strict=True):
+            row += np.histogram(values[chosen], [-np.inf, *LEVELS, np.inf])[0][::-1].cumsum()[::-1]
+    return float(LEVELS[_peak(above[1, 1:] / np.maximum(above[0, 1:] + above[1, 0], 1))])
+
+
+def _peak(merits: Sequence[float] | np.ndarray) -> int:
+    """The best place on a noisy curve: the top of its smoothed form, and the middle of that if it is flat."""
+    smooth = np.convolve(np.pad(merits, 2, "edge"), [1, 2, 3, 2, 1], "valid")
+    best = np.flatnonzero(smooth >= smooth.max() - 1e-9)
+    return int(best[len(best) // 2])
+
+
+def _objects(cases: Sequence[_Case], offsets: Offsets, flat: bool, threads: int) -> Validation:
+    """Objects that fill the volume are judged by VOI, and objects on a background by F1."""
+    sections = not any(offset[0] for offset in offsets)
+    flat, background = flat or sections, 0.0
+    share = np.sum([background_share((case.truth == 0) & case.known) * case.known.size for case in cases])
+    if share >= HAS_BACKGROUND * sum(case.known.sum() for case in cases):
+        strongest = [voxel_affinities(case.prediction, offsets, flat)[1] for case in cases]
+        background = _best_level(strongest, [case.truth != 0 for case in cases], cases)
+    method = Watershed(offsets, background, flat, sections)
+    scorers = [_scorer(case, method, threads) for case in cases]
+
+    def scores(threshold: float, min_size: int) -> Scores:
+        return _averaged([scorer(threshold, min_size) for scorer in scorers])
+
+    def merit(threshold: float, min_size: int) -> float:
+        found = scores(threshold, min_size)
+        return (found["f1"] or 0) * bool(background) - (found["voi"] or 0) * (0.2 if background else 1)
+
+    min_size = MIN_SIZE
+    threshold = float(LEVELS[_peak([merit(level, min_size) for level in LEVELS])])
+    settings = {"threshold": threshold, "background": background, "min_size": min_size, "flat": flat}
+    return Validation("f1" if background else "voi", scores(threshold, min_size), settings)
+
+
+def _scorer(case: _Case, method: Watershed, threads: int) -> Callable[[float, int], dict[str, Any]]:
+    """A function that scores a threshold and a least size from tables alone, without another look at the voxels."""
+    volume = open_volume(case.prediction)
+    fragments = Fragments(volume, method, threads)
+    overlap = Overlap.of(case.truth, fragments.read(volume.box), case.known)
+
+    def score(threshold: float, min_size: int) -> dict[str, Any]:
+        objects = fragments.graph.objects(threshold, min_size, not method.background)
+        return instance_scores(replace(overlap, found=objects[overlap.found]).summed())
+
+    return score

@@ -1,0 +1,147 @@
+"""Scores taken voxel by voxel: of classes, and of real values."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...datasets.volume import Volume
+from ..errors import InputError
+from .comparison import Comparison
+from .overlap import Overlap
+from .reading import FEW, as_labels, as_probabilities, distinct
+
+MOST_CLASSES = 1024
+
+
+def class_scores(
+    comparison: Comparison, classes: Sequence[int] | None, threshold: float | None = None
+) -> dict[str, Any]:
+    """Voxel error, and Dice and IoU by class. `classes` are the label values that the channels stand for."""
+    comparison = comparison.with_true_labels()
+    prediction = comparison.prediction
+    present = set() if classes else distinct(comparison.truth, MOST_CLASSES) - set(comparison.ignore)
+    if not classes and _holds_labels(prediction, present):
+        found = as_labels(prediction, "Give a channel of probabilities for each class, or try --task values.")
+    else:
+        classes = classes or _channel_classes(prediction, present)
+        found = _decided(prediction, classes, 0.5 if threshold is None else threshold)
+    if threshold is not None and len(classes or ()) != 2:
+        raise InputError("--threshold applies only to the probabilities of two classes. Leave it out.")
+    overlap = replace(comparison, prediction=found).overlap()
+    if classes and (strays := sorted(set(overlap.truth.tolist()) - set(classes))):
+        raise InputError(
+            f"{comparison.truth.name} has the value {strays[0]}, but the prediction's classes are {list(classes)}. "
+            f"Leave it out with --ignore {strays[0]}, or name the true value of each class with --classes."
+        )
+    values = sorted(classes or {*overlap.truth.tolist(), *overlap.found.tolist()})
+    if len(values) > MOST_CLASSES:
+        raise InputError(f"There are over {MOST_CLASSES} classes. If they are objects, give --task instances.")
+    table = {str(value): _one_class(overlap, value) for value in values}
+    return {
+        "voxel_error": float(overlap.count[overlap.truth != overlap.found].sum() / overlap.count.sum()),
+        "mean_dice": mean([row["dice"] for value, row in table.items() if value != "0"]),
+        "mean_iou": mean([row["iou"] for value, row in table.items() if value != "0"]),
+        "classes": table,
+        "voxels": int(overlap.count.sum()),
+    }
+
+
+def mean(scores: Sequence[float | None]) -> float | None:
+    """The mean of the scores that apply."""
+    known = [score for score in scores if score is not None]
+    return float(np.mean(known)) if known else None
+
+
+def _one_class(overlap: Overlap, value: int) -> dict[str, Any]:
+    is_true, is_found = overlap.truth == value, overlap.found == value
+    true, found, both = (int(overlap.count[rows].sum()) for rows in (is_true, is_found, is_true & is_found))
+    return {
+        "dice": 2 * both / (true + found) if true + found else None,
+        "iou": both / (true + found - both) if true + found else None,
+        "true_voxels": true,
+        "found_voxels": found,
+    }
+
+
+def _holds_labels(prediction: Volume, present: set) -> bool:
+    """Whether a prediction has label values, rather than probabilities or a mask of the higher of two classes."""
+    if prediction.shape[0] > 1:
+        return False
+    values = distinct(prediction, FEW)
+    if len(present) > 2 or values <= present:
+        return True
+    is_mask = values <= {0, 1} or values <= {0, 255}
+    return not is_mask and len(values) <= FEW and all(value % 1 == 0 and value < 128 for value in values)
+
+
+def _channel_classes(prediction: Volume, present: set) -> list[int]:
+    """The label values of a prediction that does not record them, where only one reading is possible."""
+    count = max(prediction.shape[0], 2)
+    for values in (present, present | {0}) if count == 2 and present != {1} else (present,):
+        if len(values) == count:
+            return sorted(values)
+    if present <= set(range(count)):
+        return list(range(count))
+    raise InputError(
+        f"{prediction.name} has {prediction.shape[0]} channels, but the truth has {len(present)} values, starting "
+        f"{sorted(present)[:8]}. Name the true value of each channel with --classes."
+    )
+
+
+def _decided(prediction: Volume, classes: Sequence[int], threshold: float) -> Volume:
+    """The likeliest class of each voxel."""
+    if len(classes) != max(prediction.shape[0], 2):
+        raise InputError(
+            f"{prediction.name} has {prediction.shape[0]} channels, which cannot be the classes {list(classes)}. "
+            "Give --classes a value for each channel, or two values for one channel."
+        )
+    probabilities, values = as_probabilities(prediction), np.array(classes)
+    return replace(
+        prediction,
+        shape=(1, *prediction.shape[1:]),
+        dtype=values.dtype,
+        fetch=lambda box: values[_likeliest(probabilities.fetch(box), threshold)][None],
+    )
+
+
+def _likeliest(probabilities: np.ndarray, threshold: float) -> np.ndarray:
+    """The index of each voxel's class. Of two classes, the second is chosen above `threshold`."""
+    if len(probabilities) <= 2:
+        return (probabilities[-1] > threshold).view(np.uint8)
+    return probabilities.argmax(axis=0)
+
+
+def value_scores(comparison: Comparison) -> dict[str, Any]:
+    """Errors of a regression, over all channels."""
+    prediction, truth = comparison.prediction, comparison.truth
+    if prediction.shape[0] != truth.shape[0]:
+        raise InputError(
+            f"{prediction.name} has {prediction.shape[0]} channels, but {truth.name} has {truth.shape[0]}. "
+            "Select the ones to compare with --channels."
+        )
+    count, absolute, moments, origin = 0, 0.0, np.zeros((3, 3)), None
+    low, high = np.inf, -np.inf
+    for box, *blocks, known in comparison.blocks():
+        found, true = (block[:, known].astype(float).ravel() for block in blocks)
+        for volume, values in ((prediction, found), (truth, true)):
+            if not np.isfinite(values).all():
+                raise InputError(f"{volume.name} has NaN or infinite voxels at {box}. Leave them out with --mask.")
+        origin = true.mean() if origin is None else origin  # Sums about it do not cancel, however large the values.
+        terms = np.stack([np.ones_like(true), true - origin, found - true])
+        count, absolute, moments = count + len(true), absolute + np.abs(terms[2]).sum(), moments + terms @ terms.T
+        low, high = min(low, true.min()), max(high, true.max())
+    moments /= count
+    square = float(moments[2, 2])
+    (variance, cross), (_, error_variance) = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:])
+    spread = variance * (variance + 2 * cross + error_variance)
+    return {
+        "rmse": square**0.5,
+        "mae": float(absolute / count),
+        "bias": float(moments[0, 2]),
+        "psnr": float(10 * np.log10((high - low) ** 2 / square)) if square and high > low else None,
+        "r2": float(1 - square / variance) if high > low else None,
+        "correlation": float((variance + cross) / spread**0.5) if spread > 1e-12 * variance**2 > 0 else None,
+        "voxels": count // truth.shape[0],
+    }
