@@ -22,6 +22,7 @@ from numba.core.compiler import CompileResult
 
 from ..progress import advance
 
+COMPILING = "Compiling kernels, once for this machine"
 _LOADED: list[CFunc] = []  # Machine code lives only as long as its owner.
 
 
@@ -49,7 +50,7 @@ class _DiskCache(NullCache):
         except Exception:  # A file that cannot be read is compiled again.
             payload = None
         if payload is None:
-            advance("Compiling kernels, once for this machine", len(_LOADED), None)
+            advance(COMPILING, 0, None)
             return None
         return CompileResult._rebuild(context, *payload)
 
@@ -57,6 +58,7 @@ class _DiskCache(NullCache):
         with contextlib.suppress(OSError):
             self.folder.mkdir(parents=True, exist_ok=True)
             self._file(signature, result.codegen).save(0, result._reduce())
+        advance(COMPILING, 1, 1)
 
 
 class _RuntimeDiskCache(_DiskCache):

@@ -69,7 +69,9 @@ class Assemble(Op):
     def lower(self, node: Node, site: Site) -> list[Task]:
         region, out = site.region(node), site.array(node)
         parts = zip(node.inputs, self.places, self.needs(node, region), strict=True)
-        moves = [(site.array(x, part), out[as_slices(tuple(map(cut, at, part)), region)]) for x, at, part in parts if part]
+        moves = [
+            (site.array(x, part), out[as_slices(tuple(map(cut, at, part)), region)]) for x, at, part in parts if part
+        ]
         if sum(target.size for _, target in moves) < out.size:
             moves.insert(0, (np.zeros((1,) * 5, out.dtype), out))
         return [task for source, target in moves for task in copy(source, target, site.workspace)]

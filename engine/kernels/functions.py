@@ -1,0 +1,89 @@
+"""The pointwise functions, on vectors. LLVM has no vector exp or log, so these are polynomials."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from llvmlite import ir
+
+from .trace import Vec
+
+_LN2_HIGH = 0.693359375  # Few bits, so that its whole multiples are exact.
+_LN2_LOW = -2.1219444005469058277e-4
+
+
+def _polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
+    total = x.code.vec(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def _integers(x: Vec) -> tuple[ir.VectorType, Callable[[int], ir.Constant], np.finfo]:
+    vectors = x.code.vectors
+    kind = ir.VectorType(ir.IntType(8 * vectors.item), vectors.lanes)
+    return kind, lambda value: kind([int(value)] * vectors.lanes), np.finfo(vectors.dtype)
+
+
+def exp(x: Vec) -> Vec:
+    """2^n e^r. It gives 0 a little before the subnormal numbers, and infinity a little before the largest."""
+    builder, (kind, whole, info) = x.code.builder, _integers(x)
+    low, high = (info.minexp - 1) * math.log(2), info.maxexp * math.log(2)
+    bounded = x.select(">", low, x, low)
+    n = (bounded.select("<", high, bounded, high) * (1 / math.log(2))).llvm("rint")
+    r = x.select("<", low, low, x.select(">", high, high, x)) - n * _LN2_HIGH - n * _LN2_LOW
+    bits = builder.shl(builder.add(builder.fptosi(n.value, kind), whole(info.maxexp - 1)), whole(info.nmant))
+    series = _polynomial(r, [1 / math.factorial(i) for i in range(8 if info.bits == 32 else 14)])
+    return series * Vec(x.code, builder.bitcast(bits, x.code.kind))
+
+
+def log(x: Vec) -> Vec:
+    """n log 2 + log m, with m within a factor of √2 of 1."""
+    builder, (kind, whole, info) = x.code.builder, _integers(x)
+    bits = builder.bitcast(x.value, kind)
+    root_half = np.sqrt(0.5).astype(info.dtype).view(f"i{info.bits // 8}")
+    exponent = builder.ashr(builder.sub(bits, whole(root_half)), whole(info.nmant))
+    m = Vec(x.code, builder.bitcast(builder.sub(bits, builder.shl(exponent, whole(info.nmant))), x.code.kind))
+    s = (m - 1) / (m + 1)
+    series = _polynomial(s * s, [2 / (2 * i + 1) for i in range(5 if info.bits == 32 else 11)])
+    result = s * series + Vec(x.code, builder.sitofp(exponent, x.code.kind)) * math.log(2)
+    return x.select(">", 0, x.select("<", math.inf, result, x), x.select("==", 0, -math.inf, math.nan))
+
+
+def log1p(x: Vec) -> Vec:
+    """Kahan's way: the rounding of 1 + x cancels in the ratio."""
+    u = x + 1
+    return u.select("==", 1, x, log(u) * (x / (u - 1)))
+
+
+def sigmoid(x: Vec) -> Vec:
+    return x.code.vec(1) / (exp(-x) + 1)
+
+
+def relu(x: Vec) -> Vec:
+    return x.select("<", 0, 0, x)  # NaN stays NaN.
+
+
+def maximum(a: Vec, b: Vec) -> Vec:
+    return b.select("!=", b, b, b.select(">", a, b, a))
+
+
+FUNCTIONS: dict[str, Callable[..., Vec]] = {
+    "copy": lambda x: x,
+    "stop_gradient": lambda x: x,
+    "add": Vec.__add__,
+    "subtract": Vec.__sub__,
+    "multiply": Vec.__mul__,
+    "divide": Vec.__truediv__,
+    "exp": exp,
+    "log": log,
+    "log1p": log1p,
+    "sqrt": lambda x: x.llvm("sqrt"),
+    "tanh": lambda x: sigmoid(x * 2) * 2 - 1,
+    "sigmoid": sigmoid,
+    "softplus": lambda x: relu(x) + log1p(exp(-x.llvm("fabs"))),
+    "relu": relu,
+    "leaky_relu": lambda x, slope: x.select(">", 0, x, x * slope),
+    "maximum": maximum,
+    "where_greater": lambda a, b, yes, no: a.select(">", b, yes, no),
+}

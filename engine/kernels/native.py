@@ -1,0 +1,123 @@
+"""Intrinsics for routines written in Numba. Addresses are plain integers, so no routine touches a reference count."""
+
+import platform
+import time
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_X86 = platform.machine() in ("x86_64", "AMD64")
+
+
+def external(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    """Call a function of LLVM or of the C library."""
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def _on_integers(count: int) -> Callable[[Callable[..., Any]], Any]:
+    """Make an intrinsic from a function of an IR builder and up to three integers."""
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def typed(*kinds: Any) -> Any:
+            def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+                return emit(builder, *args) or I64(0)
+
+            return types.int64(*[types.int64] * len(kinds)), codegen
+
+        shapes: list[Callable[..., Any]] = [
+            lambda typing: typed(),
+            lambda typing, a: typed(a),
+            lambda typing, a, b: typed(a, b),
+            lambda typing, a, b, c: typed(a, b, c),
+        ]
+        return intrinsic(shapes[count])
+
+    return define
+
+
+def _cast(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+
+@intrinsic
+def words(typing: Any, address: Any) -> Any:
+    """The 64-bit integers at an address."""
+    return types.CPointer(types.int64)(types.int64), _cast
+
+
+@intrinsic
+def view(typing: Any, address: Any, kind: Any) -> Any:
+    """The record at an address, or the numbers there, as the NumPy dtype `kind` says."""
+    return (kind.dtype if isinstance(kind.dtype, types.Record) else types.CPointer(kind.dtype))(
+        types.int64, kind
+    ), _cast
+
+
+@intrinsic
+def call(typing: Any, code: Any, values: Any) -> Any:
+    """Call the routine at an address with a tuple of integers."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        block = cgutils.alloca_once_value(builder, args[1])
+        target = builder.inttoptr(args[0], ir.FunctionType(ir.VoidType(), [I64]).as_pointer())
+        builder.call(target, [builder.ptrtoint(block, I64)])
+
+    return types.void(types.int64, types.UniTuple(types.int64, len(values))), codegen
+
+
+@_on_integers(2)
+def fetch_add(builder: Any, address: Any, amount: Any) -> Any:
+    return builder.atomic_rmw("add", builder.inttoptr(address, I64.as_pointer()), amount, "seq_cst")
+
+
+@_on_integers(1)
+def acquire(builder: Any, address: Any) -> Any:
+    return builder.load_atomic(builder.inttoptr(address, I64.as_pointer()), "acquire", 8)
+
+
+@_on_integers(0)
+def pause(builder: Any) -> None:
+    if _X86:
+        external(builder, "llvm.x86.sse2.pause", ir.VoidType())
+
+
+@_on_integers(0)
+def yield_core(builder: Any) -> None:
+    external(builder, "sched_yield", I32)
+
+
+@_on_integers(0)
+def nanoseconds(builder: Any) -> Any:
+    slot = cgutils.alloca_once(builder, ir.ArrayType(I64, 2))
+    external(builder, "clock_gettime", I32, I32(time.CLOCK_MONOTONIC), slot)
+    seconds, rest = cgutils.unpack_tuple(builder, builder.load(slot))
+    return builder.add(builder.mul(seconds, I64(10**9)), rest)
+
+
+@_on_integers(1)
+def exchange_float_mode(builder: Any, mode: Any) -> Any:
+    """Set x86's floating-point control register, and return its old value. Other CPUs need no such care."""
+    if not _X86:
+        return mode
+    slot = cgutils.alloca_once(builder, I32)
+    external(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), builder.bitcast(slot, I8.as_pointer()))
+    old = builder.load(slot)
+    builder.store(builder.trunc(mode, I32), slot)
+    external(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), builder.bitcast(slot, I8.as_pointer()))
+    return builder.zext(old, I64)
+
+
+@_on_integers(3)
+def move(builder: Any, target: Any, source: Any, size: Any) -> None:
+    cgutils.raw_memcpy(builder, *(builder.inttoptr(at, I8.as_pointer()) for at in (target, source)), size, 1)
+
+
+@_on_integers(2)
+def clear(builder: Any, target: Any, size: Any) -> None:
+    cgutils.memset(builder, builder.inttoptr(target, I8.as_pointer()), size, 0)

@@ -1,0 +1,219 @@
+"""Explicit vector code from plain Python: a generator runs once, and its arithmetic emits the body of a Numba intrinsic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import cache, wraps
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from .compiler import routine
+from .machine import Vectors
+from .native import I8, I32, I64, external
+
+_FLAGS = ("contract", "nsz")
+
+
+class Int:
+    """An integer, address or condition that is known only when the code runs."""
+
+    def __init__(self, code: Code, value: Any) -> None:
+        self.code, self.value = code, I64(value) if isinstance(value, int) else value
+
+    def _with(self, op: str, other: Int | int) -> Int:
+        return Int(self.code, getattr(self.code.builder, op)(self.value, self.code.int(other).value))
+
+    def __add__(self, other: Int | int) -> Int:
+        return self._with("add", other)
+
+    def __sub__(self, other: Int | int) -> Int:
+        return self._with("sub", other)
+
+    def __mul__(self, other: Int | int) -> Int:
+        return self._with("mul", other)
+
+    def __floordiv__(self, other: Int | int) -> Int:
+        return self._with("sdiv", other)
+
+    def __and__(self, other: Int) -> Int:
+        return self._with("and_", other)
+
+    def __lt__(self, other: Int | int) -> Int:
+        return Int(self.code, self.code.builder.icmp_signed("<", self.value, self.code.int(other).value))
+
+    def __gt__(self, other: Int | int) -> Int:
+        return self.code.int(other) < self
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def choose(self, yes: Int | int, no: Int | int) -> Int:
+        return Int(self.code, self.code.builder.select(self.value, self.code.int(yes).value, self.code.int(no).value))
+
+    def pointer(self, kind: Any, offset: Int | int = 0) -> Any:
+        builder = self.code.builder
+        byte = builder.gep(builder.inttoptr(self.value, I8.as_pointer()), [self.code.int(offset).value])
+        return builder.bitcast(byte, kind.as_pointer())
+
+    def word(self, index: Int | int) -> Int:
+        """The 64-bit integer at this place in the table at this address."""
+        return Int(self.code, self.code.builder.load(self.pointer(I64, index * 8)))
+
+    def words(self, count: int, first: int = 0) -> list[Int]:
+        return [self.word(first + i) for i in range(count)]
+
+    def field(self, record: np.dtype, name: str) -> Int:
+        return self.word((record.names or ()).index(name))
+
+    def prefetch(self, offset: Int | int = 0, level: int = 2) -> None:
+        """Ask for a line in that level of cache. A wrong address does no harm."""
+        arguments = self.pointer(I8, offset), I32(0), I32(4 - level), I32(1)
+        external(self.code.builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
+
+
+class Vec:
+    """One vector register."""
+
+    def __init__(self, code: Code, value: Any) -> None:
+        self.code, self.value = code, value
+
+    def _with(self, op: str, other: Vec | float) -> Vec:
+        return Vec(self.code, getattr(self.code.builder, op)(self.value, self.code.vec(other).value, flags=_FLAGS))
+
+    def __add__(self, other: Vec | float) -> Vec:
+        return self._with("fadd", other)
+
+    def __sub__(self, other: Vec | float) -> Vec:
+        return self._with("fsub", other)
+
+    def __mul__(self, other: Vec | float) -> Vec:
+        return self._with("fmul", other)
+
+    def __truediv__(self, other: Vec | float) -> Vec:
+        return self._with("fdiv", other)
+
+    def __neg__(self) -> Vec:
+        return Vec(self.code, self.code.builder.fneg(self.value, flags=_FLAGS))
+
+    def llvm(self, name: str, *others: Vec) -> Vec:
+        """Apply one of LLVM's floating-point intrinsics."""
+        vectors = self.code.vectors
+        name = f"llvm.{name}.v{vectors.lanes}f{8 * vectors.item}"
+        return Vec(self.code, external(self.code.builder, name, self.value.type, *(v.value for v in (self, *others))))
+
+    def select(self, relation: str, other: Vec | float, yes: Vec | float, no: Vec | float) -> Vec:
+        """Lane by lane, `yes` where this stands in `relation` to `other`. With NaN on a side, only != holds."""
+        builder, vec = self.code.builder, self.code.vec
+        compare = builder.fcmp_unordered if relation == "!=" else builder.fcmp_ordered
+        return Vec(
+            self.code, builder.select(compare(relation, self.value, vec(other).value), vec(yes).value, vec(no).value)
+        )
+
+    def store(self, address: Int, offset: Int | int = 0, past_cache: bool = False) -> None:
+        """A store past the cache needs an aligned address."""
+        builder, vectors = self.code.builder, self.code.vectors
+        store = builder.store(self.value, address.pointer(self.value.type, offset), vectors.size if past_cache else 4)
+        if past_cache:
+            store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+
+    def add_to_doubles(self, address: Int) -> None:
+        builder, kind = self.code.builder, ir.VectorType(ir.DoubleType(), self.code.vectors.lanes)
+        wide, pointer = (
+            self.value if self.value.type == kind else builder.fpext(self.value, kind),
+            address.pointer(kind),
+        )
+        builder.store(builder.fadd(builder.load(pointer, align=8), wide), pointer, 8)
+
+
+class Cell:
+    """A value that changes within a loop. LLVM keeps it in a register."""
+
+    def __init__(self, value: Any) -> None:
+        self.code, self.kind = value.code, type(value)
+        self.slot = cgutils.alloca_once(self.code.builder, value.value.type)
+        self.set(value)
+
+    def get(self) -> Any:
+        return self.kind(self.code, self.code.builder.load(self.slot))
+
+    def set(self, value: Int | Vec) -> None:
+        self.code.builder.store(value.value, self.slot)
+
+
+class Code:
+    """The routine being written."""
+
+    def __init__(self, builder: Any, block: Any, vectors: Vectors) -> None:
+        self.builder, self.vectors, self.arguments = builder, vectors, Int(self, block)
+        self.element = ir.FloatType() if vectors.item == 4 else ir.DoubleType()
+        self.kind = ir.VectorType(self.element, vectors.lanes)
+
+    def int(self, value: Any) -> Int:
+        return value if isinstance(value, Int) else Int(self, value)
+
+    def vec(self, value: Vec | float) -> Vec:
+        return value if isinstance(value, Vec) else Vec(self, self.kind([float(value)] * self.vectors.lanes))
+
+    def load(self, address: Int, offset: Any = 0) -> Vec:
+        return Vec(self, self.builder.load(address.pointer(self.kind, offset), align=4))
+
+    def splat(self, address: Int, offset: Any = 0) -> Vec:
+        """One number in every lane."""
+        scalar = self.builder.load(address.pointer(self.element, offset))
+        lane = self.builder.insert_element(self.kind(ir.Undefined), scalar, I32(0))
+        return Vec(self, self.builder.shuffle_vector(lane, lane, ir.VectorType(I32, self.vectors.lanes)(None)))
+
+    def range(self, count: Any) -> Iterator[Int]:
+        """A loop in the generated code: Python runs its body once. Unrolling it would only cost compile time."""
+        builder, stop = self.builder, self.int(count)
+        index = Cell(self.int(0))
+        body, after = builder.append_basic_block(), builder.append_basic_block()
+        builder.cbranch((stop > 0).value, body, after)
+        builder.position_at_end(body)
+        yield index.get()
+        index.set(index.get() + 1)
+        branch = builder.cbranch((index.get() < stop).value, body, after)
+        loop = builder.module.add_metadata([f"loop {len(builder.module.metadata)}"])
+        loop.operands = (loop, builder.module.add_metadata(["llvm.loop.unroll.disable"]))
+        branch.set_metadata("llvm.loop", loop)
+        builder.position_at_end(after)
+
+    def when(self, condition: Int) -> AbstractContextManager[None]:
+        return self.builder.if_then(condition.value)
+
+    def branches(self, condition: Int) -> Iterator[bool]:
+        """Python runs the body twice: for the code where the condition holds, and where it does not."""
+        with self.builder.if_else(condition.value) as arms:
+            for holds, arm in zip((True, False), arms, strict=True):
+                with arm:
+                    yield holds
+
+
+def traced(generator: Callable[..., None]) -> Callable[..., int]:
+    """Turn `generator(code, *settings)` into `(vectors, *settings) -> address of the routine`.
+
+    The settings' repr names the variant on disk, so they must be plain values.
+    """
+
+    @cache
+    @wraps(generator)
+    def compiled(vectors: Vectors, *settings: Any) -> int:
+        @intrinsic
+        def body(typing: Any, block: Any) -> Any:
+            def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+                generator(Code(builder, args[0], vectors), *settings)
+
+            return types.void(types.int64), codegen
+
+        def entry(block: int) -> None:
+            body(block)
+
+        entry.__name__ = generator.__name__
+        return routine(entry, (vectors, settings))
+
+    return compiled

@@ -1,0 +1,90 @@
+"""A graph made ready to run. Training, inference, `gradcheck` and `bench` all go through here."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from ..graph.order import ordered
+from ..kernels.memory import aligned, tensor
+from ..ops import Node, Region
+from ..ops.node import Constant, Number, Variable, whole
+from ..ops.pointwise import apply
+from .plan import Plan
+from .profile import Profile
+from .settings import Settings
+
+
+class Program:
+    """Named outputs of a graph. Its plans share one arena, so only one may run at a time.
+
+    A variable named in `reads` is not fed but read in place, and an output named in `writes` is written in place.
+    Both are tensors of a `Store`.
+    """
+
+    def __init__(
+        self,
+        outputs: Mapping[str, Node],
+        settings: Settings | None = None,
+        reads: Mapping[str, np.ndarray] | None = None,
+        writes: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        self.settings = settings or Settings()
+        self.vectors, self.threads, self.profile = self.settings.vectors, self.settings.cores, Profile()
+        reads, writes = reads or {}, writes or {}
+        self.outputs = {name: apply("copy", node) for name, node in outputs.items()}  # So each has memory of its own.
+        self.targets = {self.outputs[name]: array for name, array in writes.items()}
+        order = ordered(self.outputs.values())
+        self.given = {x: reads[x.op.name] for x in order if isinstance(x.op, Variable) and x.op.name in reads}
+        self.constants: dict[Node, dict[object, np.ndarray]] = {}  # With what kernels have derived from each.
+        self._arena = self._scratch = aligned(0)
+        self._fold(order)
+
+    def _fold(self, order: list[Node]) -> None:
+        """Compute once whatever depends on constants alone, and is no larger than they are."""
+        fixed: set[Node] = set()
+        for node in order:
+            small = prod(node.shape) <= 4096 + 1024 * sum(prod(x.shape) for x in node.inputs) * (len(node.inputs) > 2)
+            small = small or any(prod(node.shape) <= prod(x.shape) for x in node.inputs)
+            if isinstance(node.op, Constant | Number) or (node.inputs and fixed.issuperset(node.inputs) and small):
+                fixed.add(node)
+        fixed -= set(self.outputs.values())
+        edge = dict.fromkeys(x for node in order if node not in fixed for x in node.inputs if x in fixed)
+        for node in order:
+            if isinstance(node.op, Constant):
+                self.given[node] = tensor(node.shape, self.vectors)
+                self.given[node][...] = node.op.value
+        derived = {f"constant {i}": node for i, node in enumerate(edge) if node.inputs}
+        if derived:
+            outputs, targets = self.outputs, self.targets
+            self.outputs = {name: apply("copy", node) for name, node in derived.items()}
+            self.targets = {node: tensor(node.shape, self.vectors) for node in self.outputs.values()}
+            self.plan().run({})
+            self.given |= {node.inputs[0]: array for node, array in self.targets.items()}
+            self.outputs, self.targets = outputs, targets
+        self.constants = {node: {} for node in edge}
+
+    def memory(self, arena: int, scratch: int) -> tuple[np.ndarray, np.ndarray]:
+        """Memory of at least these sizes. Pages that no plan touches cost nothing, so it grows generously."""
+        if len(self._arena) < arena:
+            self._arena = aligned(arena * 3 // 2)
+        if len(self._scratch) < max(scratch, 1):
+            self._scratch = aligned(scratch * 3 // 2 + (self.threads << 18))
+        return self._arena, self._scratch
+
+    def plan(self, regions: Mapping[str, Region] | None = None) -> Plan:
+        """A plan for these regions of these outputs, or for the whole of all."""
+        return Plan(self, regions or {name: whole(node.shape) for name, node in self.outputs.items()})
+
+    @cached_property
+    def whole(self) -> Plan:
+        return self.plan()
+
+    def run(self, feeds: Mapping[str, np.ndarray | float]) -> dict[str, np.ndarray]:
+        return self.whole.run(feeds)
+
+    def report(self) -> None:
+        """Log where the time of all runs went, if the settings ask for a profile."""
+        if self.settings.profile:
+            self.profile.report()

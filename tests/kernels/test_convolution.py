@@ -1,0 +1,77 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import reference
+from hypothesis import given
+from hypothesis import strategies as st
+from reference import assert_close, run
+from znn.engine import ops
+from znn.engine.graph.derivatives import vjp
+from znn.engine.runtime import costs
+from znn.engine.runtime.settings import Settings
+
+ALGORITHMS = ["direct", "winograd", "fft"]
+SAME = ((1, 1),) * 3
+
+
+def check(shape, outputs, taps, settings, tolerance=2e-5, **geometry):
+    """All three passes, with the weight gradient both beside the input gradient and alone."""
+    rng = np.random.default_rng(0)
+    arrays = {"x": rng.standard_normal(shape), "w": rng.standard_normal((shape[1], outputs, *taps))}
+    x, w = (ops.variable(name, array.shape) for name, array in arrays.items())
+    y = ops.conv(x, w, **geometry)
+    arrays["dy"], dy = rng.standard_normal(y.shape), ops.variable("dy", y.shape)
+    dx, dw = vjp({y: dy}, [x, w])
+    got = run({"y": y, "dx": dx, "dw": dw, "alone": vjp({y: dy}, [w])[0]}, arrays, settings)
+    want_dx, want_dw = reference.conv_gradients(*arrays.values(), **geometry)
+    assert_close(got["y"], reference.conv(arrays["x"], arrays["w"], **geometry), tolerance)
+    assert_close(got["dx"], want_dx, tolerance)
+    assert_close(got["dw"], want_dw, tolerance)
+    assert_close(got["alone"], want_dw, tolerance)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize(
+    ("shape", "outputs", "taps", "geometry"),
+    [
+        ((2, 19, 9, 14, 23), 37, (3, 3, 3), {"padding": SAME}),
+        ((1, 1, 7, 10, 21), 16, (3, 3, 3), {}),
+        ((1, 70, 3, 17, 13), 3, (1, 3, 3), {"padding": ((0, 0), (2, 0), (1, 3))}),
+        ((3, 20, 4, 5, 6), 83, (1, 1, 1), {}),
+        ((1, 5, 9, 20, 27), 6, (2, 4, 5), {"dilation": (3, 2, 4), "padding": SAME}),
+        ((1, 17, 11, 12, 15), 18, (3, 3, 3), {"stride": (1, 2, 3), "padding": SAME}),
+        ((2, 3, 6, 13, 16), 5, (2, 1, 3), {"stride": (2, 3, 2), "dilation": (1, 1, 2)}),
+        ((1, 4, 9, 12, 30), 7, (7, 3, 9), {}),
+    ],
+)
+def test_all_passes_match_the_reference(algorithm, shape, outputs, taps, geometry):
+    check(shape, outputs, taps, Settings(algorithm=algorithm), **geometry)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize(
+    ("dtype", "vector_bytes"), [("float32", 16), ("float32", 32), ("float32", 64), ("float64", None)]
+)
+def test_every_vector_width_and_type(algorithm, dtype, vector_bytes):
+    settings = Settings(dtype, algorithm=algorithm, vector_bytes=vector_bytes)
+    check((1, 21, 6, 9, 14), 43, (3, 3, 3), settings, 2e-5 if dtype == "float32" else 1e-13, padding=SAME)
+
+
+@pytest.mark.parametrize("algorithm", ["winograd", "fft"])
+@pytest.mark.parametrize(("block", "shared", "threads"), [(1, False, 1), (5, False, 3), (7, True, 3), (1000, True, 64)])
+def test_any_block_and_share_of_work(algorithm, block, shared, threads, monkeypatch):
+    choose = costs.choose
+    monkeypatch.setattr(costs, "choose", lambda *args: replace(choose(*args), block=block, shared=shared))
+    check((2, 19, 9, 14, 23), 37, (3, 3, 3), Settings(threads=threads, algorithm=algorithm), padding=SAME)
+
+
+def triples(low, high):
+    return st.tuples(*[st.integers(low, high)] * 3)
+
+
+@given(triples(1, 4), triples(1, 3), triples(1, 3), triples(0, 3), triples(0, 3), triples(0, 9), triples(1, 20))
+def test_any_geometry(taps, stride, dilation, before, after, extra, sizes):
+    space = [(k - 1) * d + 1 + more for k, d, more in zip(taps, dilation, extra, strict=True)]
+    geometry = {"stride": stride, "dilation": dilation, "padding": tuple(zip(before, after, strict=True))}
+    check((sizes[0] % 3 + 1, sizes[1], *space), sizes[2], taps, Settings(algorithm="direct"), **geometry)
