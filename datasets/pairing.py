@@ -4,6 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ..engine.errors import InputError
+from .wildcard import expand
+
 
 def locate(source: Any, folder: Path) -> Any:
     """An address, or a list or table of them, made absolute from `folder`. Anything else is left as it is."""
@@ -15,4 +18,31 @@ def locate(source: Any, folder: Path) -> Any:
 
 
 def pair(images: Any, labels: Any, masks: Any, offsets: Any) -> list[dict[str, Any]]:
-    return [{"image": images, "label": labels, "mask": masks, "offset": offsets}]
+    """A table for each labelled volume. Repeats pair by their order, and patterns by the text that `*` matched."""
+    if isinstance(offsets, list | tuple) and offsets and isinstance(offsets[0], int):
+        offsets = [offsets]
+    given = {"image": images, "label": labels, "mask": masks, "offset": offsets}
+    columns = {key: each if isinstance(each, list) else [each] for key, each in given.items() if each is not None}
+    count = len(columns.get("image", ()))
+    if not count or "label" not in columns:
+        raise InputError("Images and labels come in pairs. Give both --image and --label.")
+    for key, column in columns.items():
+        if len(column) != count:
+            raise InputError(f"There are {count} images but {len(column)} {key}s. Give one {key} for each image.")
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    return [table for row in rows for table in _matched(row)]
+
+
+def _matched(row: dict[str, Any]) -> list[dict[str, Any]]:
+    found = {key: expand(source) for key, source in row.items() if isinstance(source, str) and "*" in source}
+    if not found:
+        return [row]
+    if not {"image", "label"} <= found.keys():
+        raise InputError(f"Only the {' and '.join(found)} has a '*'. Give patterns for both image and label.")
+    texts = sorted(set().union(*found.values()))
+    for text in texts:
+        for key, matches in found.items():
+            if text not in matches:
+                orphan = next(other[text] for other in found.values() if text in other)
+                raise InputError(f"{orphan} has no {key} among {row[key]}. Add it, or narrow the patterns.")
+    return [row | {key: matches[text] for key, matches in found.items()} for text in texts]

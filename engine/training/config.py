@@ -12,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    InstanceOf,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -21,7 +22,10 @@ from pydantic import (
 )
 
 from ...datasets.pairing import locate, pair
+from ...datasets.volume import Volume
 from ..errors import InputError, suggest
+from ..networks.model import Model
+from ..networks.network import Network
 
 MAX_BYTES = 4 << 20
 
@@ -34,7 +38,7 @@ def _split(value: Any) -> Any:
 
 
 def _split_offsets(value: Any) -> Any:
-    return value.split(";") if isinstance(value, str) and value not in ("short", "long") else value
+    return value.replace(";", " ").split() if isinstance(value, str) and value not in ("short", "long") else value
 
 
 def _seconds(value: Any) -> Any:
@@ -50,7 +54,7 @@ Listed = BeforeValidator(_split)
 Size = Annotated[tuple[PositiveInt, PositiveInt, PositiveInt], Listed]
 Offset = Annotated[tuple[int, int, int], Listed]
 Share = Annotated[float, Field(ge=0, le=1)]
-Source = Annotated[str | np.ndarray, BeforeValidator(_text)]
+Source = Annotated[str | np.ndarray | InstanceOf[Volume], BeforeValidator(_text)]
 Channels = Source | list[Source]
 Augmentation = Literal[
     "flip", "transpose", "rotate", "scale", "elastic", "intensity", "gamma", "noise", "blur", "misalign", "missing"
@@ -102,7 +106,7 @@ class Config(_Table):
     offsets: Annotated[Literal["short", "long"] | tuple[Offset, ...], BeforeValidator(_split_offsets)] | None = None
     """An affinity channel joins voxel v to v + offset. 'short' is (-1, 0, 0), (0, -1, 0), (0, 0, -1)."""
 
-    net: Annotated[str, BeforeValidator(_text)] = "unet"
+    net: Annotated[str | Network | InstanceOf[Model], BeforeValidator(_text)] = "unet"
     widths: Annotated[tuple[PositiveInt, ...], Listed] | None = None
     weights: Annotated[str, BeforeValidator(_text)] | None = None
     """A model whose weights start the layers of the same names; other layers start at random."""
@@ -154,14 +158,13 @@ class Config(_Table):
         return self
 
     def as_table(self) -> dict[str, Any]:
-        """The settings as plain data. An array stands as a description of itself."""
-        return self.model_dump(mode="json", exclude_none=True, fallback=lambda array: f"<array {array.shape}>")
+        """The settings as plain data. An array or other object stands as the name of its type."""
+        return _plain(self)
 
     def as_toml(self) -> str:
         return tomli_w.dumps(self.as_table())
 
 
-FREE_ON_RESUME = ("out", "minutes", "steps", "save_every", "threads", "profile", "dry_run")
 _GROUPS = {
     "volumes": ("image", "label", "mask", "label_offset"),
     "validation": ("val_image", "val_label", "val_mask", "val_label_offset"),
@@ -195,6 +198,14 @@ def make_config(file: str | Path | None = None, **given: Any) -> Config:
         raise InputError(_explain(error.errors()[0])) from None
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, _Table | dict):
+        return {key: _plain(item) for key, item in dict(value).items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value if isinstance(value, str | int | float) else f"<{type(value).__name__}>"
+
+
 def _read(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -210,7 +221,7 @@ def _anchor(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     def anchor(key: str, value: Any) -> Any:
         if key in _GROUPS and isinstance(value, list):
             return [_anchor(table, folder) if isinstance(table, dict) else table for table in value]
-        if key == "net":  # Presets have neither a suffix nor a file.
+        if key == "net" and isinstance(value, str | Path):  # Presets have neither a suffix nor a file.
             return locate(value, folder) if "." in str(value) or (folder / str(value)).exists() else value
         is_path = key.removeprefix("val_") in ("out", "weights", "image", "label", "mask")
         return locate(value, folder) if is_path else value

@@ -1,0 +1,155 @@
+"""Random augmented patches. Each depends only on the seed and its index, so on no worker and no earlier patch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine.errors import InputError
+from . import warp
+from .augment import Augmenter
+from .box import Box, Triple
+from .examples import Example, sides
+from .targets import Affinities, Classes, Targets
+
+IN_MEMORY = 1 << 28
+"""The most voxels, over all images and labels, that are held in memory. The rest is read patch by patch."""
+EVEN = 1 / 3
+"""Under 'auto' balance, the share of patches that is divided evenly among the classes."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """The network's input, and the part of it that its output lies over, with an output voxel every `step`."""
+
+    input: Triple
+    output: Box
+    step: Triple = (1, 1, 1)
+
+
+class Patch(NamedTuple):
+    image: np.ndarray
+    target: np.ndarray
+    weight: np.ndarray  # With one channel, or the target's.
+    labels: np.ndarray  # As augmented, under the output.
+    known: np.ndarray
+
+
+class Sampler:
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        targets: Targets,
+        window: Window,
+        augmenter: Augmenter,
+        seed: int = 0,
+        balance: str = "auto",
+        mirror: bool = True,
+    ) -> None:
+        self.targets, self.window, self.augmenter = targets, window, augmenter
+        self.seed, self.balance, self.mirror = seed, balance, mirror
+        sizes = np.cumsum([np.prod(each.image.shape) + np.prod(each.labels.volume.shape) for each in examples])
+        self.readers = [_Reader(each, size <= IN_MEMORY) for each, size in zip(examples, sizes, strict=True)]
+        self.counts = [targets.count_all(each.labels) if balance == "global" else None for each in examples]
+        self.owners = np.repeat(np.arange(len(examples)), [len(each.survey.weights) for each in examples])
+        self.anchors = np.concatenate([each.survey.positions for each in examples])
+        self.chances = np.cumsum(self._chances(examples))
+        self.labelled = window.output.grow(*targets.reach)
+        self.frame = Box(tuple(np.minimum(self.labelled.start, 0)), tuple(np.maximum(self.labelled.stop, window.input)))
+        for each in examples:
+            if not mirror and not each.image.box.contains(Box.of(window.input)):
+                raise InputError(
+                    f"{each.image.name} is {sides(each.image.box)}, too small for a patch of {sides(window.input)}. "
+                    "Use a smaller patch, or allow mirroring."
+                )
+
+    def __getitem__(self, index: int) -> Patch:
+        rng = np.random.default_rng([self.seed, index])
+        anchor = np.searchsorted(self.chances, rng.random() * self.chances[-1])
+        reader, output = self.readers[self.owners[anchor]], self.window.output
+        order = self.augmenter.axis_order(rng)
+        pivot = np.add(output.start, output.stop) / 2 - 0.5 - self.frame.start
+        grid = self.augmenter.grid(rng, order, self.frame.shape, pivot)
+        grid += self._centre(rng, reader.example, self.anchors[anchor], order)
+
+        image = reader.image(grid, Box.of(self.window.input).relative_to(self.frame))
+        self.augmenter.restyle(rng, image)
+        labels, known = reader.labels(grid, self.labelled.relative_to(self.frame), type(self.targets) is Targets)
+        # The network cannot tell what an edge joins if its far end lies well outside the input.
+        visible = Box.of(self.window.input).grow((1, 1, 1)).intersect(self.labelled).relative_to(self.labelled)
+        if visible.shape != known.shape:
+            known, before = np.zeros_like(known), known
+            known[visible.slices] = before[visible.slices]
+        inner = output.relative_to(self.labelled)
+        target, mask = self.targets.encode(labels, known, inner)
+        weight = self.targets.weigh(target, mask, self.balance, self.counts[self.owners[anchor]])
+        dense = target, weight, labels[:, *inner.slices], known[inner.slices]
+        return Patch(image, *(array[..., *(slice(None, None, step) for step in self.window.step)] for array in dense))
+
+    def _chances(self, examples: Sequence[Example]) -> np.ndarray:
+        """How often each anchor is drawn."""
+        weights = np.concatenate([each.survey.weights for each in examples])
+        values = np.concatenate([each.survey.values for each in examples])
+        weights /= weights.sum()
+        if self.balance == "auto" and isinstance(self.targets, Classes):
+            kinds = np.unique(values if self.targets.values else values > 0, return_inverse=True)[1]
+            shares = np.bincount(kinds, weights)
+            return weights * (1 - EVEN + EVEN / len(shares) / shares[kinds])
+        if self.balance == "auto" and isinstance(self.targets, Affinities):
+            return weights * (1 - EVEN + EVEN * (values != 0) / weights[values != 0].sum())
+        return weights
+
+    def _centre(self, rng: np.random.Generator, example: Example, anchor: np.ndarray, order: list[int]) -> np.ndarray:
+        """The middle of an output that covers the anchor, and lies on the voxel grid and, if it can, in the labels."""
+        extent = np.take(self.window.output.shape, order)
+        low, high = np.zeros(3, int), example.labels.volume.shape[1:] - extent
+        # An output that is larger than the labels lies anywhere round them.
+        low, high = np.minimum(low, high), np.maximum(low, high)
+        if not self.mirror:
+            margin = (np.take(self.window.input, order) - extent + 1) // 2
+            first, last = margin - example.offset, example.image.shape[1:] - extent - margin - example.offset
+            low, high = low.clip(first, last), high.clip(first, last)
+        corner = np.clip(anchor - (extent * rng.uniform(0.1, 0.9, 3)).astype(int), low, high)
+        return corner + (extent - 1) / 2
+
+
+class _Reader:
+    """Warps an example's image and labels, from memory if they were `loaded`."""
+
+    def __init__(self, example: Example, loaded: bool) -> None:
+        self.example = example
+        self.whole_image = self._image(example.image.box) if loaded else None
+        self.whole_labels = self._labels(example.labels.volume.box) if loaded else None
+
+    def image(self, grid: np.ndarray, part: Box) -> np.ndarray:
+        grid = grid + self.example.offset
+        if self.whole_image is not None:
+            return warp.interpolate(self.whole_image, grid, part.start, part.shape)
+        box = _bounds(grid)
+        return warp.interpolate(self._image(box), grid - box.start, part.start, part.shape)
+
+    def labels(self, grid: np.ndarray, part: Box, smooth: bool) -> tuple[np.ndarray, np.ndarray]:
+        if self.whole_labels is not None:
+            values, known = self.whole_labels
+        else:
+            box = _bounds(grid).intersect(self.example.labels.volume.box)
+            box = box if box.size else Box.of((1, 1, 1))
+            (values, known), grid = self._labels(box), grid - box.start
+        index = warp.nearest(known.shape, grid, part.start, part.shape)
+        seen = known.ravel().take(index) & (index >= 0)
+        if smooth and known.all():  # Unknown values must not leak into their neighbours.
+            return warp.interpolate(values.astype(np.float32, copy=False), grid, part.start, part.shape), seen
+        return values.reshape(len(values), -1).take(index, axis=1), seen
+
+    def _image(self, box: Box) -> np.ndarray:
+        return np.ascontiguousarray(self.example.normalized.read(box))
+
+    def _labels(self, box: Box) -> tuple[np.ndarray, np.ndarray]:
+        values, known = self.example.labels.read(box)
+        return np.ascontiguousarray(values), known
+
+
+def _bounds(grid: np.ndarray) -> Box:
+    points = grid.reshape(-1, 3)
+    return Box.spanning(map(range, np.floor(points.min(0)).astype(int), np.ceil(points.max(0)).astype(int) + 1))

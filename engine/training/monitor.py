@@ -1,0 +1,122 @@
+"""Watching a run: its losses, its validation scores and its report."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...datasets.box import Box, triple
+from ...datasets.holdout import MAX_SCORED, Part
+from ..analysis.validation import validate
+from ..inference.api import predict
+from ..networks.model import Model
+from ..networks.sliding import densified
+from ..progress import log
+from .budget import Budget
+from .folder import Folder
+from .material import Material
+from .recipe import Recipe
+from .report import View, write_report
+
+PATIENCE = 25
+"""Training goes on for at least this many times as long as the last validation took."""
+POINTS = 400
+VIEWS = 2
+
+
+class Monitor:
+    def __init__(self, recipe: Recipe, material: Material, folder: Folder) -> None:
+        self.config, self.folder, self.facts = recipe.config, folder, recipe.facts(material)
+        self.parts, self.spacing = material.validation, material.spacing
+        if not densified(recipe.model.network).geometry.dense:
+            log.warning("The network's output is coarser than the labels, so this run has no validation.")
+            self.parts = []
+        self.history: dict[str, Any] = {"losses": [], "every": 1, "scores": [], "latest": {}, "segmentation": {}}
+        self.reserve = 0.0  # Seconds to keep for the last validation.
+        self._losses: list[float] = []
+        self._views: list[View] = []
+        self._smooth = float("nan")
+        self._ended, self._took, self._progress = time.monotonic(), 0.0, 0.0
+
+    def record(self, step: int, loss: float) -> None:
+        """Keep the mean loss of every so many steps, and double that number as the curve fills."""
+        history = self.history
+        self._smooth = loss if np.isnan(self._smooth) else self._smooth + (loss - self._smooth) / min(step, 50)
+        self._losses.append(loss)
+        if step % history["every"] == 0:
+            history["losses"].append([step, float(np.mean(self._losses))])
+            self._losses = []
+        if len(history["losses"]) == POINTS:
+            pairs = zip(history["losses"][::2], history["losses"][1::2], strict=True)
+            history["losses"] = [[second[0], (first[1] + second[1]) / 2] for first, second in pairs]
+            history["every"] *= 2
+
+    def status(self, budget: Budget) -> str:
+        loss = "" if np.isnan(self._smooth) else f", loss {self._smooth:.4g}"
+        scores = self.history["scores"]
+        return f"step {budget.step:,}{loss}" + (f", {self.history['name']} {scores[-1][1]:.4f}" if scores else "")
+
+    def is_due(self, budget: Budget) -> bool:
+        since = time.monotonic() - self._ended
+        has_moved = budget.progress - self._progress >= 0.1 or since > (300 if self._took else 60)
+        return bool(self.parts) and has_moved and since > max(PATIENCE * self._took, 5) and budget.left > since / 3
+
+    def validate(self, model: Model, budget: Budget, final: bool = False) -> Model:
+        """Score the model, and give it back with the scores and the best settings for `segment`."""
+        if not self.parts:
+            return model
+        began = time.monotonic()
+        predictions = [self._predict(model, part) for part in self.parts]
+        truths, masks = [], []
+        for example, box in self.parts:
+            values, known = example.labels.read(box)
+            truth = values if model.task == "values" else values[0]
+            truths.append((truth > 0).astype(np.uint8) if self.config.boundary else truth)
+            masks.append(None if known.all() else known)
+        task = str(model.task)
+        result = validate(
+            predictions, truths, task, masks, model.classes, model.offsets, self.spacing, final, self.config.threads
+        )
+        scores = [point for point in self.history["scores"] if point[0] < budget.step] + [[budget.step, result.score]]
+        self.history |= {"name": result.name, "scores": scores, "latest": result.scores}
+        self.history["segmentation"] = result.segmentation
+        classes = model.classes and sorted(model.classes)
+        self._views = []
+        for (example, box), prediction, truth, mask in zip(
+            self.parts[:VIEWS], predictions, truths, masks, strict=False
+        ):
+            image, caption = example.image.read(box.shift(example.offset)), f"{example.image.name} ({box})"
+            self._views.append(View(caption, image, truth, prediction, task, mask, classes, model.voxel_size))
+        log.info(f"{'Finished at' if final else 'Validation at'} {self.status(budget)}")
+        self._ended, self._progress = time.monotonic(), budget.progress
+        self._took = self._ended - began
+        self.reserve = 2 * self._took
+        return self.annotated(model, budget)
+
+    def annotated(self, model: Model, budget: Budget) -> Model:
+        """The model with what the last validation found."""
+        details = {"steps": budget.step, "validation": self.history["latest"]}
+        return replace(model, segmentation=self.history["segmentation"], details=details)
+
+    def report(self, budget: Budget, running: bool) -> None:
+        history = self.history
+        curves = {"Training loss": {"loss": history["losses"]}}
+        if history["scores"]:
+            curves["Validation"] = {history["name"]: history["scores"]}
+        facts = {"Progress": f"{budget.progress:.0%}, {self.status(budget)}", **self.facts}
+        write_report(self.folder.report, self.folder.path.name, facts, curves, self._views, running=running)
+
+    def _predict(self, model: Model, part: Part) -> np.ndarray:
+        """What `znn infer` gives for the part. Only as much of the image is run as can bear on it."""
+        (example, box), network, config = part, model.network, self.config
+        box, geometry = box.shift(example.offset), densified(network).geometry
+        seen = box.grow(np.array(geometry.fov) // 2 + geometry.stride).intersect(example.image.box)
+        seen = Box(triple(np.array(seen.start) // geometry.stride * geometry.stride), seen.stop)
+        is_local = not (network.recurrent or network.patch_statistics or model.fixed_size)
+        if not is_local and example.image.box.size <= MAX_SCORED:
+            seen = example.image.box
+        bare = replace(model, normalize="none", intensities=None, voxel_size=None)
+        settings = {"threads": config.threads, "dtype": config.dtype, "algorithm": config.algorithm}
+        prediction = np.asarray(predict(bare, example.normalized.crop(seen), None, **settings))
+        return np.ascontiguousarray(prediction[:, *box.relative_to(seen).slices])
