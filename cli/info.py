@@ -1,11 +1,11 @@
 """`znn info`"""
 
-from collections.abc import Iterable
 from itertools import groupby
 from typing import Annotated, Any
 
 import typer
 
+from ..datasets.box import sizes_text
 from .display import show_json, show_table
 from .options import Json
 from .reading import Axes, Channels, VoxelSize, reading_options
@@ -30,9 +30,9 @@ def _show_volume(facts: dict[str, Any]) -> None:
     labels = {"classes": f"{count} classes: {facts['label_values']}", "instances": f"objects, with {count} ids"}
     lines = {
         "dataset": facts["dataset"] and f"/{facts['dataset']}",
-        "shape": f"{_sizes(facts['shape'])} (c,z,y,x), stored as {facts['axes'].replace('?', '1')}",
+        "shape": f"{sizes_text(facts['shape'])} (c,z,y,x), stored as {facts['axes'].replace('?', '1')}",
         "type": facts["dtype"],
-        "voxel size": f"{_sizes(facts['voxel_size'])} nm (z,y,x)" if facts["voxel_size"] else "unknown",
+        "voxel size": f"{sizes_text(facts['voxel_size'])} nm (z,y,x)" if facts["voxel_size"] else "unknown",
         **facts["attributes"],
         "as labels": labels.get(kind, "no: it looks like an image"),
         "blank sections": _runs(facts["blank_sections"]) or "none",
@@ -63,7 +63,7 @@ def _show_network(facts: dict[str, Any]) -> None:
     tiling = "blended patches" if facts["patch_statistics"] or facts.get("model", {}).get("fixed_size") else "exact"
     lines = {
         **{key: ", ".join(f"{name} ({n})" for name, n in facts[key].items()) for key in ("inputs", "outputs")},
-        **{key: f"{_sizes(facts[key])} (z,y,x)" for key in ("field_of_view", "stride", "smallest_input")},
+        **{key: f"{sizes_text(facts[key])} (z,y,x)" for key in ("field_of_view", "stride", "smallest_input")},
         "padded": "yes" if facts["padded"] else "no",
         "tiling": "whole sections, in order" if facts["recurrent"] else tiling,
         "parameters": f"{facts['parameters']:,}",
@@ -77,10 +77,6 @@ def _show_lines(lines: dict[str, Any]) -> None:
         if value:
             print(f"{name.replace('_', ' '):<16} {value}")
     print()
-
-
-def _sizes(sizes: Iterable[float]) -> str:
-    return "×".join(f"{size:.7g}" for size in sizes)
 
 
 def _runs(numbers: list[int]) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ..engine.errors import InputError
 from ..engine.progress import log
+from .box import sizes_text
 
 _MOST_CHANNELS = 16  # An unnamed axis that is longer than this is taken for space.
 
@@ -13,7 +14,7 @@ def settle_axes(name: str, shape: Sequence[int], found: str | None, given: str |
 
     Axes that come back as "t" or "?" have length 1. `channels` is the count that the caller expects, if any.
     """
-    size = "×".join(map(str, shape))
+    size = sizes_text(shape)
     if given is not None:
         axes = given.lower().replace(",", "")
         if len(axes) != len(shape) or len(set(axes)) < len(axes) or not {"y", "x"} <= set(axes) <= set("tczyx"):

@@ -13,6 +13,11 @@ def triple(values: Iterable[int]) -> Triple:
     return z, y, x
 
 
+def sizes_text(sizes: Iterable[float]) -> str:
+    """Such as 40×4×4."""
+    return "×".join(f"{size:.7g}" for size in sizes)
+
+
 @dataclass(frozen=True)
 class Box:
     """The voxels from `start` up to, but without, `stop`. It may reach outside a volume."""

@@ -10,6 +10,7 @@ from .volume import Volume
 _MOST_VOXELS = 1 << 29  # Of a larger volume, only evenly spread slabs are read.
 _BLOCK = (16, 1024, 1024)
 _MOST_CLASSES = 23  # Dozens of values are objects.
+_OURS = ("task", "classes", "offsets", "outputs", "threshold", "region")
 _MOST_VALUES = 1 << 20
 
 
@@ -35,9 +36,6 @@ def describe(volume: Volume) -> dict[str, Any]:
         "blank_sections": np.flatnonzero((tally.low == tally.high).all(0)).tolist(),
         "attributes": {name: volume.attributes[name] for name in _OURS if name in volume.attributes},
     }
-
-
-_OURS = ("task", "classes", "offsets", "outputs", "segmentation", "region")
 
 
 class _Tally:

@@ -20,13 +20,14 @@ from .volume import Volume
 
 DEFAULT_RULE = "content"  # As "standard", but without constant sections and borders.
 RULES = (DEFAULT_RULE, "none", "standard", "section", "unit", "symmetric", "percentile")
+_Rule = str | tuple[float, float]
 _PERCENTILES = (1, 99.8)
 _WHOLE_VOLUME, _WHOLE_SECTION = 1 << 25, 1 << 22  # Up to this many voxels, the sample is all of them.
 
 
 @dataclass(frozen=True)
 class Intensities:
-    """A normalised voxel is (voxel - centre) / spread. Both are (c, 1), or (c, z) under `section`."""
+    """A normalised voxel is (voxel - centre) / spread. Both are (c, z), and only `section` varies along z."""
 
     centre: np.ndarray
     spread: np.ndarray
@@ -34,42 +35,39 @@ class Intensities:
 
 
 def check_rule(rule: str) -> str:
-    """Refuse text that is neither a rule's name nor MEAN,STD (or such a pair for each channel)."""
-    if rule not in RULES:
-        _fixed(rule)
+    """Refuse text that is not a rule's name or MEAN,STD, or one of those for each channel, joined by commas."""
+    _parse(rule)
     return rule
 
 
 def measure(volume: Volume, rule: str = DEFAULT_RULE) -> Intensities:
     """Take the rule's statistics from a sample that depends on nothing but the volume's shape."""
-    channels = volume.shape[0]
-    pieces = [check_finite(volume.read(box), volume.name, box) for box in _sample(volume.shape[1:])]
-    planes = [[plane for piece in pieces for plane in piece[channel]] for channel in range(channels)]
-    if rule == DEFAULT_RULE:
-        planes = [[part for part in map(_content, each) if part.size] or each for each in planes]
-    mean, std = np.transpose([_moments(each) for each in planes])
-    if rule in (DEFAULT_RULE, "standard"):
-        centre, spread = mean, std
-    elif rule == "section":
-        centre, spread = _section_moments(volume)
-    elif rule in ("unit", "symmetric", "percentile"):
-        low, high = np.transpose([_range([piece[channel] for piece in pieces], rule) for channel in range(channels)])
-        centre, spread = ((low + high) / 2, (high - low) / 2) if rule == "symmetric" else (low, high - low)
-    else:
-        centre, spread = _fixed("0,1" if rule == "none" else rule)
-        if len(centre) not in (1, channels):
-            raise InputError(f"--normalize {rule} has {len(centre)} pairs, but {volume.name} has {channels} channels.")
-    centre, spread = centre.reshape(len(centre), -1), spread.reshape(len(spread), -1)
+    channels, rules = volume.shape[0], _parse(rule)
+    if len(rules) not in (1, channels):
+        raise InputError(f"--normalize {rule} is for {len(rules)} channels, but {volume.name} has {channels}.")
+    sample = [check_finite(volume.read(box), volume.name, box) for box in _sample(volume.shape[1:])]
+    sections = _section_moments(volume) if "section" in rules else None
+    scaling, moments = np.empty((2, *volume.shape[:2])), np.empty((2, channels))
+    for channel in range(channels):
+        each, pieces = rules[channel % len(rules)], [piece[channel] for piece in sample]
+        planes = [plane for piece in pieces for plane in piece]
+        if each == DEFAULT_RULE:
+            planes = [part for part in map(_content, planes) if part.size] or planes
+        moments[:, channel] = _moments(planes)
+        if sections is not None and each == "section":
+            scaling[:, channel] = sections[:, channel]
+        else:
+            scaling[:, channel].T[:] = _scaling(each, pieces, moments[:, channel])
+    centre, spread = scaling
     is_constant = spread <= 1e-12 * np.abs(centre)
-    return Intensities(centre, np.where(is_constant, 1, spread), {"mean": mean.tolist(), "std": std.tolist()})
+    return Intensities(
+        centre, np.where(is_constant, 1, spread), {"mean": moments[0].tolist(), "std": moments[1].tolist()}
+    )
 
 
 def normalized(volume: Volume, intensities: Intensities, dtype: DTypeLike = "float32") -> Volume:
     """The volume as a network sees it. Reading a NaN or infinite voxel from it raises an InputError."""
-    centre, scale = (
-        np.broadcast_to(each, volume.shape[:2])[..., None, None].astype(dtype)
-        for each in (intensities.centre, 1 / intensities.spread)
-    )
+    centre, scale = (each[..., None, None].astype(dtype) for each in (intensities.centre, 1 / intensities.spread))
 
     def fetch(box: Box) -> np.ndarray:
         sections = box.slices[0]
@@ -103,15 +101,31 @@ def warn_of_drift(trained: Mapping[str, Sequence[float]], seen: Intensities, nam
             )
 
 
-def _fixed(rule: str) -> np.ndarray:
-    """The means and the deviations in MEAN,STD,MEAN,STD,..."""
-    try:
-        pairs = np.array(rule.split(","), float).reshape(-1, 2)
-    except ValueError:
-        raise InputError(f"'{rule}' is no rule for --normalize. {suggest(rule, [*RULES, 'MEAN,STD'])}") from None
-    if not np.isfinite(pairs).all() or (pairs[:, 1] <= 0).any():
-        raise InputError(f"--normalize {rule} needs a finite MEAN and an STD above 0.")
-    return pairs.T
+def _parse(text: str) -> list[_Rule]:
+    rules: list[_Rule] = []
+    words = iter(text.replace(" ", "").split(","))
+    for word in words:
+        try:
+            rule = word if word in RULES else (float(word), float(next(words, "")))
+        except ValueError:
+            raise InputError(f"'{text}' is no rule for --normalize. {suggest(word, [*RULES, 'MEAN,STD'])}") from None
+        if isinstance(rule, tuple) and not (isfinite(rule[0]) and 0 < rule[1] < np.inf):
+            raise InputError(f"--normalize {text} needs a finite MEAN and an STD above 0.")
+        rules.append((0, 1) if rule == "none" else rule)
+    return rules
+
+
+def _scaling(rule: _Rule, pieces: list[np.ndarray], moments: np.ndarray) -> tuple[float, ...]:
+    """One channel's centre and spread."""
+    if not isinstance(rule, str):
+        return rule
+    if rule in (DEFAULT_RULE, "standard"):
+        return tuple(moments)
+    if rule == "percentile":
+        low, high = np.percentile(np.concatenate(pieces, None, dtype=np.float32), _PERCENTILES, overwrite_input=True)
+    else:
+        low, high = float(min(piece.min() for piece in pieces)), float(max(piece.max() for piece in pieces))
+    return ((low + high) / 2, (high - low) / 2) if rule == "symmetric" else (low, high - low)
 
 
 def _windows(length: int, count: int, width: int) -> list[range]:
@@ -147,12 +161,6 @@ def _moments(planes: Sequence[np.ndarray]) -> tuple[float, float]:
             squares + np.einsum("i,i", offsets, offsets),
         )
     return origin + total / count, max(squares / count - (total / count) ** 2, 0) ** 0.5
-
-
-def _range(pieces: list[np.ndarray], rule: str) -> np.ndarray:
-    if rule == "percentile":
-        return np.percentile(np.concatenate(pieces, None, dtype=np.float32), _PERCENTILES, overwrite_input=True)
-    return np.array([min(piece.min() for piece in pieces), max(piece.max() for piece in pieces)], float)
 
 
 def _section_moments(volume: Volume) -> np.ndarray:

@@ -34,6 +34,13 @@ def format_named(path: Path) -> str | None:
     return next((name for name, suffixes in SUFFIXES.items() if path.name.lower().endswith(suffixes)), None)
 
 
+def dataset_names(path: Path) -> list[str]:
+    """The volumes inside an HDF5 file or a Zarr store."""
+    name = "omezarr" if path.is_dir() else "hdf5"
+    with reading(str(path)):
+        return list(import_module(f".{name}", __name__).volumes(path))
+
+
 def read_stored(path: Path, dataset: str | None = None) -> Stored:
     """Open a file or folder of any known format, without reading its voxels."""
     if not path.exists():

@@ -12,7 +12,6 @@ from ...engine.errors import InputError
 from ...engine.progress import log
 from .stored import Stored, choose_dataset, nanometres
 
-JSON_ATTRIBUTES = "znn_json"  # Lists the attributes that are tables, which HDF5 can hold only as text.
 _CHUNK_CACHE = 16 << 20
 
 
@@ -21,9 +20,8 @@ def read(path: Path, dataset: str | None) -> Stored:
         raise InputError(f"{path} is not a MATLAB 7.3 file. Save it again with save(..., '-v7.3').")
     file = h5py.File(path, "r", rdcc_nbytes=_CHUNK_CACHE)
     if dataset is None or not _is_volume(file.get(dataset)):
-        with file:
-            only = choose_dataset(path, dataset, _volumes(file))
-        return read(path, only)
+        file.close()
+        return read(path, choose_dataset(path, dataset, volumes(path)))
     array = file[dataset]
     filters = array.id.get_create_plist()
     if not all(h5py.h5z.filter_avail(filters.get_filter(i)[0]) for i in range(filters.get_nfilters())):
@@ -35,7 +33,6 @@ def read(path: Path, dataset: str | None) -> Stored:
 def read_attributes(array: h5py.Dataset) -> dict[str, Any]:
     """Attributes as plain Python values."""
     plain = {name: np.asarray(value).tolist() for name, value in array.attrs.items()}
-    plain |= {name: json.loads(plain[name]) for name in plain.pop(JSON_ATTRIBUTES, [])}
     return {name: value.decode(errors="replace") if type(value) is bytes else value for name, value in plain.items()}
 
 
@@ -55,11 +52,12 @@ def _is_volume(item: Any) -> bool:
     return is_numbers and item.ndim >= 2 and item.attrs.get("MATLAB_class") != b"char"
 
 
-def _volumes(file: h5py.File) -> dict[str, tuple[int, ...]]:
+def volumes(path: Path) -> dict[str, tuple[int, ...]]:
     """Every volume in the file. Rows and columns of numbers are not counted."""
     names: list[str] = []
-    file.visit(names.append)
-    shapes = {name: file[name].shape for name in names if _is_volume(file[name])}
+    with h5py.File(path, "r") as file:
+        file.visit(names.append)
+        shapes = {name: file[name].shape for name in names if _is_volume(file[name])}
     return {name: shape for name, shape in shapes.items() if len(shape) > 2 or min(shape) > 1}
 
 

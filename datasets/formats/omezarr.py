@@ -16,7 +16,7 @@ _AXIS_TYPES = {"channel": "c", "time": "t"}
 def read(path: Path, dataset: str | None) -> Stored:
     folder = path / (dataset or "")
     if not (_is_array(folder) or _levels(folder)):
-        dataset = choose_dataset(path, dataset, _volumes(path, path))
+        dataset = choose_dataset(path, dataset, volumes(path))
         folder = path / dataset
     if not _is_array(folder):
         return _level(folder, _levels(folder)[0], dataset)
@@ -50,13 +50,14 @@ def _levels(folder: Path) -> list[str]:
     return names if names and _is_array(folder / names[0]) else []
 
 
-def _volumes(root: Path, folder: Path) -> dict[str, tuple[int, ...]]:
+def volumes(root: Path, folder: Path | None = None) -> dict[str, tuple[int, ...]]:
     """Every image in a folder and below it. A pyramid counts as one."""
+    folder = folder or root
     if _is_array(folder) or _levels(folder):
         shape = zarr.open_array(folder.joinpath(*_levels(folder)[:1]), mode="r").shape
         return {folder.relative_to(root).as_posix(): shape} if len(shape) >= 2 else {}
     members = sorted(member for member in folder.iterdir() if member.is_dir())
-    return {name: shape for member in members for name, shape in _volumes(root, member).items()}
+    return {name: shape for member in members for name, shape in volumes(root, member).items()}
 
 
 def _plain(array: zarr.Array, dataset: str | None) -> Stored:

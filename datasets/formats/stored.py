@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...engine.errors import InputError, suggest
+from ..box import sizes_text
 
 _MARK = b"znn:"
 _EXTRAS = ("hdf5plugin", "imagecodecs", "mrcfile", "nibabel")
@@ -75,7 +76,7 @@ def choose_dataset(path: Path, wanted: str | None, shapes: Mapping[str, Sequence
         return next(iter(shapes))
     if not shapes:
         raise InputError(f"{path} holds no array of numbers with two or more axes. Is it the right file?")
-    listed = ", ".join(f"/{name} ({'×'.join(map(str, shape))})" for name, shape in list(shapes.items())[:40])
+    listed = ", ".join(f"/{name} ({sizes_text(shape)})" for name, shape in list(shapes.items())[:40])
     if wanted is None:
         raise InputError(f"{path} holds {len(shapes)} volumes: {listed}. Name one, as in {path}:/{next(iter(shapes))}")
     raise InputError(f"{path} has no volume /{wanted}. It holds {listed}. {suggest(wanted, list(shapes)[:40])}")

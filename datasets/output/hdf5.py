@@ -18,7 +18,7 @@ import numpy as np
 
 from ...engine.errors import InputError
 from ..box import Box
-from ..formats.hdf5 import JSON_ATTRIBUTES, read_attributes
+from ..formats.hdf5 import read_attributes
 from ..formats.stored import reading
 from .layout import Writer
 
@@ -54,8 +54,7 @@ class Hdf5Blocks(Writer):
                 dcpl=early,
                 fill_time="never",
             )
-            tables = {name: json.dumps(value) for name, value in layout.attributes.items() if isinstance(value, dict)}
-            array.attrs.update({**layout.attributes, **tables, **({JSON_ATTRIBUTES: list(tables)} if tables else {})})
+            array.attrs.update(layout.attributes)
             tags = [{"key": axis, "typeFlags": 1 if axis == "c" else 2} for axis in layout.axes]
             array.attrs["axistags"] = json.dumps({"axes": [tag | {"resolution": 0, "description": ""} for tag in tags]})
             if layout.voxel_size:

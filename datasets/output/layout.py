@@ -19,7 +19,7 @@ class Layout:
     dtype: np.dtype
     block: Triple  # The result is computed and logged in blocks of this shape. It may change between runs.
     voxel_size: VoxelSize | None = None
-    attributes: Mapping[str, Any] = field(default_factory=dict)  # Plain data, as for JSON. None is left out.
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # Numbers, text and lists of them. None is left out.
     affine: np.ndarray | None = None  # The input's `Volume.affine`, which a NIfTI result keeps.
 
     @property

@@ -38,13 +38,13 @@ def open_output(
     address: str | os.PathLike | None,
     layout: Layout,
     job: Mapping[str, Any],
-    inputs: Sequence[Volume | Path] = (),
+    inputs: Sequence[Volume | Path | str] = (),
     overwrite: bool = False,
 ) -> Iterator[Output]:
     """Start, resume or recognise the result at `FILE` or `FILE:/DATASET`.
 
     `job` holds all that decides the result, under names that a message can use ("model", "input", "threshold").
-    `inputs` are volumes and files that the result must never replace.
+    `inputs` are volumes, or the addresses of files, that the result must never replace.
     """
     if address is None:
         array = np.empty(layout.shape, layout.dtype)
@@ -55,8 +55,7 @@ def open_output(
     described = {**job, "shape": layout.shape, "output type": np.dtype(layout.dtype), "voxel size": layout.voxel_size}
     job = {name: str(value) for name, value in described.items()}
     stamp = _digest(json.dumps(job, sort_keys=True))
-    known = {name: value for name, value in layout.attributes.items() if value is not None}
-    attributes = json.loads(json.dumps(known, default=lambda value: value.tolist()))
+    attributes = {name: np.asarray(value).tolist() for name, value in layout.attributes.items() if value is not None}
     writer = _writer(address, replace(layout, attributes=attributes | {"znn_job": stamp}))
     _spare(writer, inputs)
     with _writing(writer.target), _locked(writer.folder.parent, writer.target):
@@ -108,17 +107,17 @@ def _writer(address: str | os.PathLike, layout: Layout) -> Writer:
     return kinds[name](target, dataset, Path(f"{target}.partial") / _digest(dataset or "main")[:8], layout)
 
 
-def _spare(writer: Writer, inputs: Sequence[Volume | Path]) -> None:
+def _spare(writer: Writer, inputs: Sequence[Volume | Path | str]) -> None:
     """Refuse an output that is an input, holds one, or lies inside one."""
     for each in inputs:
-        path, dataset = (each.path, each.dataset) if isinstance(each, Volume) else (each, None)
+        path, dataset = (each.path, each.dataset) if isinstance(each, Volume) else split_address(each)
         if path is None or not path.exists():
             continue
         path, target = path.resolve(), writer.target
         if target.exists() and target.samefile(path):
             clashes = not (dataset and isinstance(writer, Hdf5Writer)) or writer.is_same(dataset)
         else:
-            is_section = isinstance(each, Volume) and isinstance(writer, TiffWriter) and target.parent == path
+            is_section = isinstance(writer, TiffWriter) and target.parent == path
             clashes = is_section or path.is_relative_to(target)
         if clashes:
             raise InputError(f"Writing {target} would change {path}, which is an input. Choose another output.")

@@ -41,9 +41,8 @@ def predict_many(
     chosen = Options(**options)
     ready = prepared(load_model(model), chosen)
     outputs = name_outputs(volumes, out)
-    inputs: list[Volume | Path] = [*_files(model)]
-    for address in outputs.values():
-        inputs.append(_open(ready, address, chosen).closed())
+    checked = (_open(ready, address, chosen) for address in outputs.values())  # One file is open at a time.
+    inputs = [*_files(model), *(f"{volume.path}:/{volume.dataset or ''}" for volume in checked)]
     for number, (output, address) in enumerate(outputs.items(), 1):
         if len(outputs) > 1:
             log.info(f"Volume {number} of {len(outputs)}: {address}")
@@ -58,7 +57,7 @@ def _open(model: Model, source: Source, options: Options) -> Volume:
     return volume
 
 
-def _files(model: str | Path | Model) -> list[Path]:
+def _files(model: str | Path | Model) -> list[str | Path]:
     if isinstance(model, Model):
         return []
     return [Path(model) / "model.h5" if Path(model).is_dir() else Path(model)]

@@ -2,6 +2,7 @@
 
 from itertools import product
 from math import ceil, prod
+from pathlib import Path
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class Blended:
         starts = self._starts(box)
         return Cost(prod(map(len, starts)) * self._one.seconds, self._one.nbytes, self._reach(starts).size)
 
-    def task(self, image: Volume, box: Box) -> Task:
+    def task(self, image: Volume, box: Box, folder: Path) -> Task:
         starts, patch = self._starts(box), self._patch
         reach = self._reach(starts)
         plan = patch.plan(self._whole)
@@ -48,6 +49,9 @@ class Blended:
             return total
 
         return Task(lambda: image.read(reach), compute)
+
+    def report(self) -> None:
+        self._patch.report()
 
     def _starts(self, box: Box) -> list[list[int]]:
         """Along each axis, where the patches start that touch a box."""

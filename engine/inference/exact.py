@@ -1,6 +1,7 @@
 """Exact tiling: one graph for the whole volume, of which each tile computes only what it needs."""
 
 from math import ceil
+from pathlib import Path
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class Exact:
         plan = self.plan(box)
         return Cost(plan.seconds, plan.nbytes, self.needs(plan).size)
 
-    def task(self, image: Volume, box: Box) -> Task:
+    def task(self, image: Volume, box: Box, folder: Path) -> Task:
         plan = self.plan(box)
         return Task(lambda: image.read(self.needs(plan)), lambda voxels: self.run(plan, voxels))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...datasets.box import Box, Triple, triple
+from ...datasets.box import Box, Triple, sizes_text, triple
 from ...datasets.intensity import measure, normalized, warn_of_drift
 from ...datasets.output import Layout, open_output
 from ...datasets.volume import SMALL, Volume
@@ -33,7 +33,7 @@ _BASE_BYTES = 400_000_000  # Python, the libraries, and the compiler at its peak
 
 
 def run_job(
-    model: Model, volume: Volume, out: str | PathLike | None, options: Options, inputs: Sequence[Volume | Path]
+    model: Model, volume: Volume, out: str | PathLike | None, options: Options, inputs: Sequence[Volume | Path | str]
 ) -> np.ndarray | None:
     """`model` is `prepared`. `inputs` are what the output must not replace."""
     began = time.monotonic()
@@ -49,7 +49,7 @@ def run_job(
         if output.pending:
             image = _image(model, volume, options)
             if out is not None:
-                log.info(f"Predicting {volume.name} in {tiling.count} tile(s) of {'×'.join(map(str, tiling.tile))}.")
+                log.info(f"Predicting {volume.name} in {tiling.count} tile(s) of {sizes_text(tiling.tile)}.")
             run_blocks(
                 output.pending,
                 lambda box: predictor.task(image, box, output.folder),
@@ -59,7 +59,7 @@ def run_job(
     if output.pending and options.profile:
         predictor.report()
     if output.pending and out is not None:
-        log.info(f"Wrote {out}: {'×'.join(map(str, layout.shape))} {layout.dtype} in {time.monotonic() - began:.1f} s.")
+        log.info(f"Wrote {out}: {sizes_text(layout.shape)} {layout.dtype} in {time.monotonic() - began:.1f} s.")
     return output.array
 
 
@@ -115,12 +115,13 @@ def _tiling(model: Model, predictor: Predictor, options: Options, memory: int, h
 
 def _layout(model: Model, volume: Volume, shape: Triple, tile: Triple, options: Options) -> Layout:
     network, scale = model.network, np.array(model.network.geometry.scale, float)
+    names = [name for name in network.outputs for _ in range(network.widths[name])]
     attributes = {
         "task": model.task,
         "classes": model.classes,
         "offsets": model.offsets,
-        "segmentation": model.segmentation or None,
-        "outputs": {name: network.widths[name] for name in network.outputs} if len(network.outputs) > 1 else None,
+        **model.segmentation,
+        "outputs": names if len(network.outputs) > 1 else None,
         "region": [(0, 0, 0), shape],
     }
     dtype = np.dtype("uint8" if options.uint8 else options.dtype)
@@ -143,6 +144,8 @@ def _job(model: Model, volume: Volume, options: Options) -> dict[str, Any]:
 
 
 def _image(model: Model, volume: Volume, options: Options) -> Volume:
+    if model.voxel_size and not volume.voxel_size and volume.path:
+        log.info(f"{volume.name} gives no voxel size. Taking it to be the model's, {sizes_text(model.voxel_size)} nm.")
     intensities = measure(volume, str(model.normalize))
     if model.intensities:
         warn_of_drift(model.intensities, intensities, volume.name)

@@ -1,9 +1,8 @@
 """Whether a model suits the options and a volume, and what has to change so that it does."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from ...datasets.box import Triple, triple
+from ...datasets.box import Triple, sizes_text, triple
 from ...datasets.intensity import RULES
 from ...datasets.volume import Volume
 from ..errors import InputError
@@ -62,14 +61,11 @@ def network_grid(model: Model, volume: Volume, options: Options) -> Triple:
         if options.resample:
             lacking = f"{volume.name} has none. Give it with --voxel-size" if model.voxel_size else "the model has none"
             raise InputError(f"--resample needs two voxel sizes, but {lacking}.")
-        if model.voxel_size:
-            log.info(f"{volume.name} gives no voxel size. Taking it to be the model's, {_text(model.voxel_size)} nm.")
         return volume.box.shape
     ratios = [own / trained for own, trained in zip(volume.voxel_size, model.voxel_size, strict=True)]
     differs = max(abs(ratio - 1) for ratio in ratios) > _TOLERANCE + 1e-6
-    sizes = (
-        f"{volume.name} has voxels of {_text(volume.voxel_size)} nm, and the model's are {_text(model.voxel_size)} nm"
-    )
+    own, trained = map(sizes_text, (volume.voxel_size, model.voxel_size))
+    sizes = f"{volume.name} has voxels of {own} nm, and the model's are {trained} nm"
     if not options.resample:
         if differs:
             raise InputError(f"{sizes}. Use --resample to match them, or --voxel-size if the file is wrong.")
@@ -81,9 +77,9 @@ def network_grid(model: Model, volume: Volume, options: Options) -> Triple:
 
 def _check_other_resolution(model: Model, options: Options) -> None:
     geometry = model.network.geometry
-    if geometry.output_shape(geometry.smallest) == geometry.output_shape([n + s for n, s in _next_size(geometry)]):
+    if 1 in geometry.output_shape(geometry.input_shape((2, 2, 2))):
         raise InputError("The network gives one value for a whole patch, so it cannot predict the voxels of a volume.")
-    step = f"The network gives one output for every {_text([float(scale) for scale in geometry.scale])} voxels"
+    step = f"The network gives one output for every {sizes_text([float(scale) for scale in geometry.scale])} voxels"
     if is_blended(model) or model.network.recurrent or options.flips or options.resample:
         raise InputError(
             f"{step}. Such a network cannot be blended, swept, flipped or resampled. "
@@ -103,11 +99,9 @@ def _patch(model: Model, options: Options) -> tuple[int, ...]:
         raise InputError(f"The network runs only at its exported size, {model.patch}. Leave out --patch.")
     patch = model.network.geometry.legal(wanted, "nearest")
     if patch != tuple(wanted):
-        log.warning(f"The network cannot take a patch of {_text(wanted)}. Using the nearest size that it can.")
+        log.warning(f"The network cannot take a patch of {sizes_text(wanted)}. Using the nearest size that it can.")
     cause = "runs at one size only" if model.fixed_size else "takes statistics over each patch"
-    log.info(f"The network {cause}, so it cannot be tiled exactly. Blending patches of {_text(patch)} on a fixed grid.")
+    log.info(
+        f"The network {cause}, so it cannot be tiled exactly. Blending patches of {sizes_text(patch)} on a fixed grid."
+    )
     return patch
-
-
-def _text(sizes: Sequence[float]) -> str:
-    return "×".join(f"{size:g}" for size in sizes)

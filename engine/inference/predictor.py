@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,9 +17,6 @@ class Task:
 
     read: Callable[[], Any]
     compute: Callable[[Any], np.ndarray]  # From what was read to the c,z,y,x prediction.
-
-    def then(self, finish: Callable[[np.ndarray], np.ndarray]) -> "Task":
-        return Task(self.read, lambda voxels: finish(self.compute(voxels)))
 
 
 @dataclass(frozen=True)
@@ -38,8 +36,8 @@ class Predictor(Protocol):
 
     def cost(self, box: Box) -> Cost: ...
 
-    def task(self, image: Volume, box: Box) -> Task:
-        """`image` is normalised. Nothing is read or computed yet."""
+    def task(self, image: Volume, box: Box, folder: Path) -> Task:
+        """`image` is normalised. `folder` is scratch space for this prediction, which outlives a kill."""
 
     def report(self) -> None:
         """Log the runtime's profile."""
