@@ -40,9 +40,10 @@ class Box:
         return tuple(map(range, self.start, self.stop))
 
     @property
-    def slices(self) -> tuple[slice, ...]:
+    def slices(self) -> tuple[slice, slice, slice]:
         """For indexing: `array[..., *box.slices]`."""
-        return tuple(map(slice, self.start, self.stop))
+        z, y, x = map(slice, self.start, self.stop)
+        return z, y, x
 
     @property
     def shape(self) -> Triple:

@@ -145,8 +145,10 @@ def _sample(shape: Sequence[int]) -> Iterator[Box]:
 def _content(plane: np.ndarray) -> np.ndarray:
     """A section without the constant rows and columns round it. Nothing is left of a constant section."""
     for _ in range(2):
-        varied = np.flatnonzero(plane.min(1) != plane.max(1)) if plane.size else []
-        plane = (plane[varied[0] : varied[-1] + 1] if len(varied) else plane[:0]).T
+        varied = np.flatnonzero(plane.min(1) != plane.max(1))
+        if not varied.size:
+            return plane[:0]
+        plane = plane[varied[0] : varied[-1] + 1].T
     return plane
 
 

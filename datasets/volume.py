@@ -155,7 +155,7 @@ def _selected(volume: Volume, channels: list[int]) -> Volume:
         raise InputError(f"{volume.name} has channels 0 to {count - 1}, so --channels cannot select {channels}.")
     attributes = dict(volume.attributes)
     for name in ("classes", "offsets"):  # These describe the channels one by one.
-        if np.shape(attributes.get(name))[:1] == (count,):
+        if np.shape(attributes.get(name, ()))[:1] == (count,):
             attributes[name] = [attributes[name][channel] for channel in channels]
     return replace(
         volume,

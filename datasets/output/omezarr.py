@@ -15,6 +15,7 @@ from ..formats.stored import reading
 from .layout import Writer
 
 _CHUNK = (64, 128, 128)
+_COMPRESSOR: dict[str, Any] = {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 1}
 _TOP = 256  # The pyramid ends when no side is longer than this.
 
 
@@ -49,7 +50,7 @@ class ZarrWriter(Writer):
                 shape=(*layout.shape[:-3], *triple(-(-np.array(layout.box.shape) // factor))),
                 dtype=layout.dtype,
                 chunks=(1, *_CHUNK)[-rank:] if level else layout.chunks(_CHUNK),
-                compressors={"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 1},
+                compressors=_COMPRESSOR,
                 chunk_key_encoding={"name": "v2", "separator": "/"},
                 fill_value=0,
             )

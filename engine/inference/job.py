@@ -127,7 +127,7 @@ def _layout(model: Model, volume: Volume, shape: Triple, tile: Triple, options: 
     dtype = np.dtype("uint8" if options.uint8 else options.dtype)
     layout = Layout((network.output_channels, *shape), dtype, tile, None, attributes)
     if volume.voxel_size:
-        z, y, x = (volume.voxel_size * scale).tolist()
+        z, y, x = (scale * volume.voxel_size).tolist()
         layout = replace(layout, voxel_size=(z, y, x))
     if volume.affine is not None:
         to_input = np.diag([*scale[::-1], 1])

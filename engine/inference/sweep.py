@@ -30,7 +30,7 @@ class Sweep:
     def cost(self, box: Box) -> Cost:
         depth = min(box.shape[0], MOST_SECTIONS)
         program = self._program(depth, False)
-        shapes = {"output": (1, self._network.output_channels, depth, *self.shape[1:])}
+        shapes: dict[str, ops.Shape] = {"output": (1, self._network.output_channels, depth, *self.shape[1:])}
         shapes |= {f"state {name}": node.shape for name, node in self._states.items()}
         plan = program.plan({name: tuple(map(range, shape)) for name, shape in shapes.items()})
         states = (
