@@ -44,7 +44,9 @@ class _Reporter(logging.Handler):
         self.console = Console(stderr=True)
         name, detail = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[detail]}"))
         columns = (name, BarColumn(20), TaskProgressColumn(), TimeRemainingColumn(), detail)
-        self.bars = Progress(*columns, console=self.console, transient=True, refresh_per_second=2, redirect_stdout=False)
+        self.bars = Progress(
+            *columns, console=self.console, transient=True, refresh_per_second=2, redirect_stdout=False
+        )
         self.tasks: dict[str, TaskID] = {}
         self.shown: dict[str, float] = {}
 

@@ -14,6 +14,12 @@ _HOMES = {
     "export": ".networks.onnx.exporter",
     "jvp": ".training.derivatives",
     "hvp": ".training.derivatives",
+    "curvature": ".training.derivatives",
+    "gradcheck": ".checking.api",
+    "bench_network": ".benchmarks.network",
+    "bench_convolutions": ".benchmarks.convolutions",
+    "predict_many": ".inference.api",
+    "describe": ".inference.info",
 }
 __all__ = list(_HOMES)
 

@@ -111,7 +111,7 @@ def _meet(a: Region, b: Region) -> bool:
     )
 
 
-def take(x: Node, **slices: slice) -> Node:
+def take(x: Node, /, **slices: slice) -> Node:
     """Slice named axes, as in `take(x, c=slice(0, 3), z=slice(1, -1))`."""
     places = tuple(range(size)[slices.get(axis, slice(None))] for axis, size in zip(AXES, x.shape, strict=True))
     if not all(places) or any(place.step < 1 for place in places) or places[1].step > 1:

@@ -38,6 +38,9 @@ def describe(group: Group, schedule: Schedule | None) -> str:
 
 class Profile:
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self.layers: list[Layer] = []  # Of the last run.
         self.seconds = 0.0
         self._plans: dict[str, set[object]] = defaultdict(set)

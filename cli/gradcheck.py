@@ -1,0 +1,66 @@
+"""znn gradcheck"""
+
+import math
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from .display import show_error, show_json, show_table
+from .options import Algorithm, Json, Threads, triple
+
+
+def gradcheck(
+    net: Annotated[str | None, typer.Argument(help="A network or model. Default: every op and loss.")] = None,
+    input_shape: Annotated[str | None, typer.Option(metavar="Z,Y,X", help="The network's input size.")] = None,
+    curvature: Annotated[
+        bool, typer.Option("--curvature", help="Report a model's largest Hessian eigenvalue on --image and --label.")
+    ] = False,
+    image: Annotated[str | None, typer.Option(metavar="VOL", help="For --curvature.")] = None,
+    label: Annotated[str | None, typer.Option(metavar="VOL", help="For --curvature.")] = None,
+    config: Annotated[str | None, typer.Option(help="For --curvature: a training config, such as a run's.")] = None,
+    algorithm: Algorithm = None,
+    threads: Threads = None,
+    json: Json = False,
+) -> None:
+    """Check first and second derivatives against finite differences. Exits with status 1 if any is wrong."""
+    shape = triple(input_shape, "--input-shape")
+    if shape and not net:
+        raise typer.BadParameter("it needs a network.", param_hint="--input-shape")
+    if curvature != bool(image or label or config) or (curvature and not net):
+        raise typer.BadParameter("it goes with a model, and --image and --label or --config.", param_hint="--curvature")
+    if curvature and net:
+        given = {"image": image, "label": label, "patch": shape, "threads": threads, "algorithm": algorithm}
+        return _show_curvature(net, config, {key: value for key, value in given.items() if value}, json)
+
+    from ..engine.checking.api import gradcheck as run
+
+    report = run(net, shape, algorithm, threads)
+    checks = {name: asdict(errors) for name, errors in report.checks.items()}
+    if json:
+        finite = {name: {k: e if math.isfinite(e) else None for k, e in row.items()} for name, row in checks.items()}
+        limits = {"tolerance": report.tolerance, "float32_tolerance": report.float32_tolerance}
+        show_json({"checks": finite, "failed": report.failed, **limits})
+    else:
+        rows = [
+            (name, *(f"{error:.0e}" for error in row.values()), "FAILED" if name in report.failed else "ok")
+            for name, row in checks.items()
+        ]
+        title = f"Relative errors. Limits: {report.tolerance:.0e}, and {report.float32_tolerance:.0e} for float32."
+        show_table(("Check", "VJP", "JVP", "Hessian-vector", "float32", ""), rows, title)
+    if report.failed:
+        show_error(f"Wrong derivatives: {', '.join(report.failed)}.")
+        raise typer.Exit(1)
+
+
+def _show_curvature(model: str, config: str | None, settings: dict, json: bool) -> None:
+    from ..engine.training.derivatives import curvature
+
+    found = curvature(model, config, **settings)
+    if json:
+        return show_json(asdict(found))
+    patch = "×".join(map(str, found.patch))
+    print(
+        f"Largest Hessian eigenvalue: {found.eigenvalue:.4g} ({found.loss} loss, a batch of {found.patches} of {patch})"
+    )
+    print(f"SGD diverges above a learning rate of {found.rate:.3g}, or {1.9 * found.rate:.3g} with momentum 0.9.")

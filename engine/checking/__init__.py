@@ -1,0 +1,1 @@
+"""Checks of derivatives: of every op and loss, or of one network."""
