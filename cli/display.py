@@ -69,7 +69,7 @@ class _Reporter(logging.Handler):
 
     def line(self, name: str, done: float, total: float | None, detail: str) -> None:
         now = time.monotonic()
-        if now - self.shown.setdefault(name, now - LINE_EVERY + 1) >= LINE_EVERY:
+        if now - self.shown.setdefault(name, now - LINE_EVERY + 1) >= LINE_EVERY and done != total:
             self.shown[name] = now
             share = f": {done / total:.0%}" if total else ""
             self.console.print(Text(f"{name}{share} {detail}".rstrip()), soft_wrap=True)

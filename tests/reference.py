@@ -34,8 +34,7 @@ def run(outputs, feeds, settings=None, regions=None):
     plan = Program(outputs, settings).plan(regions)
     lowering = plan.prepare()
     lowering.arena[:] = lowering.workspace.scratch[:] = 255
-    cut = {name: feeds[name][tuple(slice(r.start, r.stop) for r in region)] for name, region in plan.needs.items()}
-    return plan.run(cut)
+    return plan.run(feeds)
 
 
 def assert_close(got, want, tolerance=2e-5):

@@ -15,7 +15,8 @@ from ..kernels.memory import tensor_bytes
 from ..kernels.schedule import Schedule
 from ..ops import Node, Region, ShapeError
 from ..ops.convolution import Bilinear
-from ..ops.node import Variable, extent
+from ..ops.layout import as_slices
+from ..ops.node import Variable, extent, whole
 from ..ops.pointwise import Pointwise
 from ..ops.reduction import Total
 from . import costs
@@ -114,10 +115,12 @@ class Plan:
         return self._lowering
 
     def run(self, feeds: Mapping[str, np.ndarray | float]) -> dict[str, np.ndarray]:
-        """Feed each variable the region in `needs`. Returns the wanted regions, as new arrays."""
+        """Feed each variable whole, or its region in `needs`. Returns the wanted regions, as new arrays."""
         lowering = self.prepare()
         for node, name in self.feeds.items():
             target, value = lowering.array(node), feeds[name]
+            if np.shape(value) == node.shape:
+                value = np.asarray(value)[as_slices(self.regions[node], whole(node.shape))]
             if np.shape(value) != target.shape and not np.size(value) == target.size == 1:
                 raise ShapeError(f"'{name}' must have shape {target.shape} (n,c,z,y,x), not {np.shape(value)}.")
             target[...] = value
