@@ -4,6 +4,7 @@ import configparser
 import re
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +86,25 @@ class Options:
             hint = f"As in ZNN, paths start from the working directory, {Path.cwd()}."
             raise self.fault(key, f"names {name}, which does not exist. {hint}", section)
         return path
+
+    def prefix(self) -> str:
+        """`train_net_prefix` under any of its names, or an empty string."""
+        older = self.text("train_net", self.text("train_save_net", ""))
+        return expanduser(self.text("train_net_prefix", older.removesuffix(".h5")))
+
+    def out_type(self) -> str:
+        return self.word("out_type", ("boundary", "affinity"))
+
+    def loss(self) -> str:
+        loss = self.word("cost_fn", ("auto", "square-square", "square", "binomial", "softmax"), "auto")
+        if "square_square" in self.text("cost_fn", ""):
+            log.warning("As in ZNN, cost_fn = square_square means the plain square loss. The other is square-square.")
+        return {"boundary": "softmax", "affinity": "binomial"}[self.out_type()] if loss == "auto" else loss
+
+    def runtime(self) -> dict[str, Any]:
+        """The keywords that `train` and `predict` share."""
+        threads = self.whole("num_threads", "0")
+        return {"dtype": self.word("dtype", ("float32", "float64"), "float32"), "threads": max(threads, 0) or None}
 
     def _read(self, path: Path) -> None:
         try:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import InputError, suggest
 from .heads import with_channels, with_function
-from .model import Model, read_hdf5
+from .model import Model
 from .network import Network
 from .presets import PRESETS, preset
 from .sliding import densified
@@ -29,9 +29,7 @@ def load_model(model: str | Path | Model) -> Model:
         return read_model(path)
     from .original.checkpoint import is_checkpoint, read_checkpoint
 
-    with read_hdf5(path) as file:
-        original = is_checkpoint(file)
-    return read_checkpoint(path) if original else Model.load(path)
+    return read_checkpoint(path) if is_checkpoint(path) else Model.load(path)
 
 
 def load_network(

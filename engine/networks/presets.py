@@ -151,7 +151,7 @@ def vd2d3d(chain: Chain) -> None:
 
 def _znni(plan: str, chain: Chain) -> None:
     """A digit is a cubic kernel of that size, and P a dense 2×2×2 pooling."""
-    *body, last = plan
+    body, last = plan[:-1], plan[-1]
     dilation = _sliding(chain, [((2, 2, 2), (2, 2, 2)) if k == "P" else ((int(k),) * 3, 80) for k in body])
     chain.add(Conv, "head", channels=chain.outputs, size=(int(last),) * 3, dilation=dilation, init="xavier")
 

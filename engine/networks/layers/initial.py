@@ -27,6 +27,7 @@ def check_init(init: str, args: tuple[float, ...]) -> None:
 
 def draw(parameter: Parameter, rng: np.random.Generator) -> np.ndarray:
     shape, args = parameter.shape, parameter.init_args
+    values: np.ndarray
     match parameter.init:
         case "msra":
             values = rng.standard_normal(shape, np.float32) * sqrt(2 / parameter.fan_in)

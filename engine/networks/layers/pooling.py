@@ -100,7 +100,7 @@ class Resize(Layer):
             return None
         gap = span.step - goal.step
         blur = span.step // 2 if gap and self.mode == "linear" else 0
-        first, last = span.first - max(gap, 0) - blur, span.last - min(gap, 0) + blur
+        first, last = span.first - max(gap, Fraction()) - blur, span.last - min(gap, Fraction()) + blur
         return replace(goal, first=first, last=last, padded=span.padded)
 
     def build(self, scope: Scope, *xs: Node) -> Node:

@@ -19,11 +19,16 @@ from .text import read_znn
 STANDARD = "/processing/znn/train"
 OFFSETS = ((0, 0, -1), (0, -1, 0), (-1, 0, 0))
 """ZNN's affinity channels are x, y, z."""
+BOUNDARY = (1, 0)
+"""ZNN's boundary channels are [label > 0, label = 0]."""
 MAX_SETTING_BYTES = 4096
 
 
-def is_checkpoint(file: h5py.File) -> bool:
-    return bool(_stored_groups(file))
+def is_checkpoint(path: Path) -> bool:
+    if not h5py.is_hdf5(path):
+        return False
+    with read_hdf5(path) as file:
+        return bool(_stored_groups(file))
 
 
 def read_checkpoint(path: Path) -> Model:
@@ -33,7 +38,7 @@ def read_checkpoint(path: Path) -> Model:
     network = densified(network)
     end = network.layer(network.outputs[0])
     if len(network.outputs) == 1 and network.output_channels == 2 and end.function == "linear":
-        return Model(with_function(network, "softmax"), "classes", classes=(1, 0))
+        return Model(with_function(network, "softmax"), "classes", classes=BOUNDARY)
     if network.output_channels == 3 and network.function == "sigmoid":
         return Model(network, "affinities", offsets=OFFSETS)
     return Model(network)
@@ -74,7 +79,7 @@ def compare(network: Network, checkpoint: Path, description: Path) -> None:
 def _structure(network: Network) -> set[Layer]:
     def settled(layer: Layer) -> Layer:
         if isinstance(layer, Activation):
-            return replace(layer, args=tuple(np.float32(layer.arguments).tolist()))
+            return replace(layer, args=tuple(np.array(layer.arguments, np.float32).tolist()))
         return replace(layer, init="zero", init_args=()) if isinstance(layer, Conv | Bias) else layer
 
     return set(map(settled, network.layers))

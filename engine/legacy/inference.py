@@ -1,0 +1,102 @@
+"""From a ZNN config to calls of `predict`, and to ZNN's output files."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from ...datasets.box import Box
+from ...datasets.examples import stacked
+from ...datasets.output import Layout, open_output
+from ...datasets.volume import Volume, open_volume
+from ..errors import InputError
+from ..inference.api import predict
+from ..networks.layers import Activation
+from ..networks.loading import load_model
+from ..networks.model import Model
+from ..networks.network import Network
+from ..networks.original.checkpoint import BOUNDARY, OFFSETS, compare, is_checkpoint, read_network
+from ..networks.sliding import densified
+from ..progress import log
+from .options import Options, sample_numbers
+from .samples import images
+
+BLOCK = (16, 512, 512)
+
+
+def predict_samples(options: Options, net: str | Path | None, samples: str | None, given: dict[str, Any]) -> list[Path]:
+    model = _model(options, Path(net) if net else _forward_net(options))
+    network, prefix = model.network, Path(options.text("output_prefix")).expanduser()
+    margins = [(0, 0)] * 3 if options.flag("is_bd_mirror") else network.geometry.margins
+    jobs = []
+    for sample in sample_numbers(samples or options.text("forward_range")):
+        sources, rule = images(options, sample, network)
+        volume = stacked([open_volume(source, given.get("axes")) for source in sources])
+        inside = Box.spanning(range(a, n - b) for n, (a, b) in zip(volume.shape[1:], margins, strict=True))
+        if min(inside.shape) < 1:
+            raise InputError(
+                f"{volume.name} is smaller than the field of view, {network.geometry.fov}. Set is_bd_mirror = yes."
+            )
+        jobs.append((f"{prefix}_sample{sample}", volume, rule, inside))
+
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    written = []
+    for stem, volume, rule, inside in jobs:
+        stems = {name: f"{stem}_{_node(name)}" for name in network.outputs}
+        as_wanted = len(stems) == 1 and inside == volume.box
+        whole = f"{stems[network.outputs[0]]}.h5" if as_wanted else f"{stem}.whole.h5"
+        predict(model, volume, whole, **{"normalize": rule} | options.runtime() | given)
+        first, overwrite = 0, given.get("overwrite", False)
+        for name, stem in stems.items():
+            channels = range(first, first := first + network.widths[name])
+            if not as_wanted:
+                _copy(whole, channels, inside, f"{stem}.h5", overwrite)
+            for index, channel in enumerate(channels):
+                _copy(whole, range(channel, channel + 1), inside, f"{stem}_{index}.tif", overwrite)
+            log.info("The result is %s.h5, with a TIFF stack of each channel beside it.", stem)
+            written.append(Path(f"{stem}.h5"))
+    return written
+
+
+def _forward_net(options: Options) -> Path:
+    """ZNN's `PREFIX_current.h5` meant the latest weights, and after `znn train` those are in the run folder."""
+    prefix = options.prefix()
+    run = Path(prefix) / "model.h5"
+    if prefix and Path(options.text("forward_net")).expanduser() == Path(f"{prefix}_current.h5") and run.exists():
+        log.info("Using %s, which znn trained, for forward_net. To use another, give -n.", run)
+        return run
+    return options.file("forward_net")
+
+
+def _model(options: Options, path: Path) -> Model:
+    """A checkpoint of ZNN's leaves the softmax and the meaning of its channels to the config."""
+    if not is_checkpoint(path):
+        return load_model(path)
+    network = read_network(path)
+    if options.text("fnet_spec", ""):
+        compare(network, path, Path(options.text("fnet_spec")))
+    if options.loss() == "softmax" and min(network.widths[name] for name in network.outputs) > 1:
+        ends = [Activation(name=f"{name}.softmax", inputs=(name,), function="softmax") for name in network.outputs]
+        network = Network(network.inputs, [*network.layers, *ends], [end.name for end in ends], network.arrays)
+    network = densified(network)
+    match options.out_type(), network.output_channels:
+        case "boundary", 2:
+            return Model(network, "classes", classes=BOUNDARY)
+        case "affinity", 3:
+            return Model(network, "affinities", offsets=OFFSETS)
+    return Model(network)
+
+
+def _node(layer: str) -> str:
+    """The name of the nodes that an output layer was made from."""
+    return re.sub(r"(\.(biased|softmax|sigmoid))+$", "", layer)
+
+
+def _copy(source: str, channels: range, box: Box, out: str, overwrite: bool) -> None:
+    whole = open_volume(f"{source}:/main")
+    part: Volume = open_volume(whole, channels=channels).crop(box)
+    complete = len(channels) == whole.shape[0]
+    meaning = {key: part.attributes.get(key) for key in ("task", "classes", "offsets", "segmentation") if complete}
+    layout = Layout(part.shape, part.dtype, BLOCK, part.voxel_size, meaning)
+    with open_output(out, layout, {"input": part.fingerprint()}, [whole], overwrite) as output:
+        for block in output.pending:
+            output.write(block, part.read(block))

@@ -1,0 +1,187 @@
+"""The original ZNN's .cfg and .spec files."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import tifffile
+from znn.engine import load_model, load_network, predict
+from znn.engine.errors import InputError
+from znn.engine.legacy.options import Options, sample_numbers
+from znn.engine.legacy.training import translate
+from znn.engine.networks.model import Model
+
+NETWORK = "nodes input;type input;size 1;edges conv;type conv;init xavier;size 1,3,3;input input;output output;"
+NETWORK += "nodes output;type transfer;"
+SPEC = """[image1]
+fnames = raw.tif
+pp_types = standard2D
+is_auto_crop = yes
+[label1]
+fnames = label.h5
+pp_types = binary_class
+fmasks =
+[sample1]
+input = 1
+output = 1
+"""
+PARAMETERS = {
+    "fnet_spec": "boundary.znn",
+    "fdata_spec": "data.spec",
+    "out_type": "boundary",
+    "train_net_prefix": "runs/net",
+    "train_range": 1,
+    "test_range": 1,
+    "train_outsz": "1,12,12",
+    "eta": 0.1,
+    "momentum": 0.9,
+    "is_data_aug": "yes",
+    "is_bd_mirror": "yes",
+    "Max_iter": 60,
+    "forward_range": 1,
+    "forward_net": "runs/net_current.h5",
+    "output_prefix": "results/out",
+}
+IDS = np.random.default_rng(0).integers(0, 3, (5, 4, 5)).repeat(5, 1).repeat(5, 2).astype(np.uint32)
+RAW = ((IDS > 0) * 100 + np.random.default_rng(1).integers(0, 30, IDS.shape)).astype(np.uint8)
+
+
+@pytest.fixture
+def config(tmp_path, monkeypatch):
+    """Makes a ZNN user's folder the working directory, and writes its config with any changes."""
+    monkeypatch.chdir(tmp_path)
+    tifffile.imwrite("raw.tif", RAW, metadata=None)
+    with h5py.File("label.h5", "w") as file:
+        file["main"] = IDS
+    Path("data.spec").write_text(SPEC)
+    Path("boundary.znn").write_text((NETWORK + "function linear;size 2").replace(";", "\n"))
+    Path("affinity.znn").write_text((NETWORK + "function forward_logistics;size 3").replace(";", "\n"))
+
+    def write(**changes):
+        lines = [f"{key} = {value}" for key, value in (PARAMETERS | changes).items()]
+        Path("config.cfg").write_text("\n".join(["[parameters]", *lines]))
+        return "config.cfg"
+
+    return write
+
+
+def succeed(znn, *words):
+    result = znn(*words)
+    assert result.exit_code == 0, result.stderr
+    return result
+
+
+def stored(path):
+    with h5py.File(path) as file:
+        return file["main"][()]
+
+
+def test_train_then_infer(znn, config):
+    succeed(znn, "train", "-c", config())
+    succeed(znn, "infer", config())
+    mirrored = stored("results/out_sample1_output.h5")
+    assert ((mirrored[0] > 0.5) == (IDS > 0)).mean() > 0.95
+    np.testing.assert_allclose(mirrored, predict("runs/net", RAW), atol=1e-5)
+    np.testing.assert_array_equal(tifffile.imread("results/out_sample1_output_1.tif"), mirrored[1])
+    succeed(znn, "infer", "-c", config(is_bd_mirror="no", output_prefix="valid"), "-n", "runs/net", "-r", "1")
+    np.testing.assert_allclose(stored("valid_sample1_output.h5"), mirrored[..., 1:-1, 1:-1], atol=1e-5)
+
+
+def test_updates_follow_the_rule_of_znn(znn, config):
+    """With the whole volume as the one patch, the steps can be worked out by hand."""
+    changes = {"train_outsz": "5,18,23", "is_data_aug": "no", "is_bd_mirror": "no", "weight_decay": 0.1}
+    changes |= {"anneal_factor": 0.5, "Num_iter_per_annealing": 2}
+    succeed(znn, "train", config(**changes, Max_iter=1, train_net_prefix="start"))
+    succeed(znn, "train", config(**changes, Max_iter=3), "-s", "start")
+
+    def as_matrix(run):
+        weights = load_model(run).network.weights
+        return np.c_[weights["conv.weight"].reshape(2, 9), weights["output.biased.bias"].ravel()].astype(float)
+
+    image = (RAW - RAW.mean((1, 2), keepdims=True)) / RAW.std((1, 2), keepdims=True)
+    windows = np.lib.stride_tricks.sliding_window_view(image, (3, 3), (1, 2)).reshape(-1, 9)
+    x, inside = np.c_[windows, np.ones(len(windows))], IDS[:, 1:-1, 1:-1].ravel() > 0
+    w, velocity = as_matrix("start"), 0
+    for eta in (0.1, 0.1, 0.05):
+        p = np.exp(w @ x.T)
+        velocity = 0.9 * velocity - eta * ((p / p.sum(0) - [inside, ~inside]) @ x / len(x) + 0.1 * w)
+        w = w + velocity
+    np.testing.assert_allclose(as_matrix("runs/net"), w, atol=1e-4)
+
+
+def test_affinities_with_malis(znn, config):
+    path = config(fnet_spec="affinity.znn", out_type="affinity", is_malis="yes", train_outsz="2,12,12", Max_iter=2)
+    assert "Turaga" in succeed(znn, "train", path).stderr
+    assert load_model("runs/net").offsets == ((0, 0, -1), (0, -1, 0), (-1, 0, 0))
+
+
+def test_a_run_of_znn_is_carried_on_with_its_annealing(config, data):
+    Path("runs").mkdir()
+    Path("runs/net_current.h5").symlink_to(data / "znn/checkpoints/piriform_N4_trained.h5")
+    path = config(fnet_spec=data / "znn/networks/N4_relu.znn", eta=0.01, anneal_factor=0.997, Max_iter=200_000)
+    settings = translate(Options(path), None, {})
+    assert (settings["steps"], settings["weights"]) == (50_000, "runs/net_current.h5")
+    assert settings["rate"] == pytest.approx(0.000110341141, rel=1e-4)  # What ZNN stored.
+
+
+def test_infer_with_a_checkpoint_of_znn(znn, config, data):
+    checkpoint = data / "znn/checkpoints/testsuit_boundary_net_1_single.h5"
+    assert "disagrees" in succeed(znn, "infer", config(), "-n", checkpoint).stderr
+    want = predict(checkpoint, RAW, normalize="section")
+    np.testing.assert_allclose(stored("results/out_sample1_output.h5"), want, atol=1e-5)
+
+
+def test_seeding_0_leaves_a_group_at_random(config):
+    network = load_network("boundary.znn")
+    Model(network.with_arrays({name: array * 0 + 5 for name, array in network.weights.items()})).save("seed.h5")
+    Path("boundary.znn").write_text(Path("boundary.znn").read_text().replace("xavier", "xavier\nseeding 0"))
+    weights = load_model(translate(Options(config()), "seed.h5", {})["weights"]).network.weights
+    assert (weights["output.biased.bias"] == 5).all() and (weights["conv.weight"] < 1).all()
+
+
+def test_colour_labels_and_raw_images(config):
+    RAW.astype("<f8").tofile("raw.image")
+    np.array(RAW.shape[::-1], "<u4").tofile("raw.image.size")
+    tifffile.imwrite("label.tif", np.stack([IDS, IDS + 1, IDS + 2], -1).astype(np.uint8), metadata=None)
+    Path("data.spec").write_text(SPEC.replace("raw.tif", "raw.image").replace("label.h5", "label.tif"))
+    (volume,) = translate(Options(config()), None, {})["volumes"]
+    np.testing.assert_array_equal(volume["image"][0], RAW)
+    np.testing.assert_array_equal(volume["label"], 65536 * IDS + 256 * (IDS + 1) + IDS + 2)
+
+
+@pytest.mark.parametrize(
+    ("changes", "balance"),
+    [
+        ({}, "none"),
+        ({"rebalance_mode": "none"}, "none"),
+        ({"is_rebalance": "yes"}, "global"),
+        ({"is_patch_rebalance": "on"}, "patch"),
+    ],
+)
+def test_rebalancing_keys_are_heeded(config, changes, balance):
+    assert translate(Options(config(**changes)), None, {})["balance"] == balance
+
+
+@pytest.mark.parametrize(
+    ("command", "changes", "cause"),
+    [
+        ("infer", {}, "forward_net"),
+        ("train", {"momentun": 0.5}, "Did you mean 'momentum'"),
+        ("train", {"momentum": 2}, "between 0 and 1"),
+        ("train", {"is_data_aug": "maybe"}, "yes or no"),
+        ("train", {"train_range": "1-2"}, "[sample2]"),
+        ("train", {"out_type": "affinity"}, "3 output channels"),
+        ("train", {"fdata_spec": "elsewhere.spec"}, "working directory"),
+    ],
+)
+def test_mistakes_are_named(znn, config, command, changes, cause):
+    result = znn(command, config(**changes))
+    assert result.exit_code == 1 and cause in " ".join(result.stderr.split())
+
+
+def test_ranges():
+    assert sample_numbers("8, 4-6,1,5") == [1, 4, 5, 6, 8]
+    for text in ("1,x", "5-3", "1-999999999"):
+        with pytest.raises(InputError, match="no range"):
+            sample_numbers(text)
