@@ -29,7 +29,7 @@ def export(model: str | Path | Model, out: str | Path, overwrite: bool = False) 
     if not isinstance(model, Model) and out.exists() and out.resolve() == Path(model).resolve():
         raise InputError(f"{out} is the model itself. Choose another name for the output.")
     model = load_model(model)
-    file = to_onnx(model.network, ("batch", *(model.patch if model.fixed_size and model.patch else "zyx")))
+    file = to_onnx(model.network, ("batch", *_declared_size(model)))
     geometry = model.network.geometry
     settings = {
         METADATA: json.dumps(model.describe(), default=lambda value: value.tolist()),
@@ -46,6 +46,13 @@ def export(model: str | Path | Model, out: str | Path, overwrite: bool = False) 
     rule = f"by the rule '{model.normalize}'" if model.normalize else "as in training (the model does not say how)"
     log.info("Wrote %s. Normalise its input %s.", out, rule)
     return out
+
+
+def _declared_size(model: Model) -> Sequence[int | str]:
+    if model.patch and model.fixed_size:
+        return model.patch
+    by_section = model.patch and model.patch[0] == 1 and model.network.patch_statistics
+    return (1 if by_section else "z"), "y", "x"
 
 
 def to_onnx(network: Network, shape: Sequence[int | str]) -> onnx.ModelProto:

@@ -23,16 +23,16 @@ from .translate import Translation, initializers
 OLDEST_OPSET = 7
 TRIAL_SIZE = 1024  # Along an axis that the file leaves open. Only shapes are computed, so it costs nothing.
 MAX_TRIALS = 64
+_ONE_SIZE = "Its layers depend on the input's size, which it leaves open. Export it at one size."
 
 
 def read_model(path: str | Path) -> Model:
     """The model in an `.onnx` file. One that znn exported also brings its task and normalisation rule."""
     try:
         graph = _Graph(_load(Path(path)))
-        model = _with_metadata(graph.model(), graph.file)
+        return _with_metadata(graph.model(), graph.file)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    return model
 
 
 def _load(path: Path) -> onnx.ModelProto:
@@ -87,16 +87,28 @@ class _Graph:
 
     def model(self) -> Model:
         if all(self.size):
-            trace, outputs = self._follow(self.size)
-            if trace.fixed:
-                log.info("This network has sizes baked in, so it runs in patches of its exported size, %s.", self.size)
-            return Model(_network(trace, outputs), patch=self.size, fixed_size=trace.fixed)
+            return self._at_its_size()
         size, trace, outputs = self._follow_evenly()
+        if trace.fixed:
+            raise InputError(_ONE_SIZE)
         network = _network(trace, outputs)
         larger = [n + (not given) * s for n, given, s in zip(size, self.size, network.geometry.stride, strict=True)]
-        if trace.fixed or self._follow(larger)[0].layers != trace.layers:
-            raise InputError("Its layers depend on the input's size, which it leaves open. Export it at one size.")
+        try:
+            same = self._follow(larger)[0].layers == trace.layers
+        except InputError as error:
+            raise InputError(_ONE_SIZE) from error
+        if not same:
+            raise InputError(_ONE_SIZE)
         return Model(network)
+
+    def _at_its_size(self) -> Model:
+        trace, outputs = self._follow(self.size)
+        network = _network(trace, outputs)
+        if trace.is_regular(outputs[0]):
+            return Model(network, patch=self.size, fixed_size=trace.fixed)
+        if trace.fixed:
+            raise InputError("Its poolings drop odd voxels at its exported size. Export it at one that they divide.")
+        return Model(network, patch=network.geometry.legal(self.size, "down"))
 
     def _follow(self, size: Sequence[int], translation: Translation | None = None) -> tuple[Trace, list[Tensor]]:
         translation = translation or self._start(size)

@@ -24,6 +24,7 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
     "Softplus": ("softplus", {}),
 }
 ARITHMETIC: dict[str, type[Layer]] = {"Add": Add, "Sub": Subtract, "Mul": Multiply, "Div": Divide, "Max": Maxout}
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def _activation(function: str, defaults: dict[str, float], call: Call) -> Tensor:
@@ -58,20 +59,14 @@ def _minimum(trace: Trace, values: Sequence[Value]) -> Tensor:
     return trace.activate(_combine(trace, Maxout, negated), "linear", -1)
 
 
-def _clamp(trace: Trace, x: Tensor, low: float, high: float) -> Tensor:
-    if low > -np.inf:
-        x = _combine(trace, Maxout, [x, np.array(low)])
-    return _minimum(trace, [x, np.array(high)]) if high < np.inf else x
-
-
 def _clip(call: Call) -> Tensor:
-    low, high = np.ravel(call.get("min", -np.inf, 1)), np.ravel(call.get("max", np.inf, 2))
-    return _clamp(call.trace, call.tensor(), low.item(), high.item())
+    low, high = np.ravel(call.get("min", -_LARGEST, 1)), np.ravel(call.get("max", _LARGEST, 2))
+    return call.trace.activate(call.tensor(), "clip", max(low.item(), -_LARGEST), min(high.item(), _LARGEST))
 
 
 def _hard_sigmoid(call: Call, slope: float = 0.2) -> Tensor:
     line = call.trace.activate(call.tensor(), "linear", call.get("alpha", slope), call.get("beta", 0.5))
-    return _clamp(call.trace, line, 0, 1)
+    return call.trace.activate(line, "clip", 0, 1)
 
 
 def _hard_swish(call: Call) -> Tensor:

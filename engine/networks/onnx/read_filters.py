@@ -68,7 +68,7 @@ def _linear(call: Call) -> Tensor:
 
 
 def _pool(kind: type[MaxPool | AveragePool], call: Call) -> Tensor:
-    settings = _window(call, call.get("kernel_shape")) | {"ceil": bool(call.get("ceil_mode", 0))}
+    settings: dict[str, Any] = _window(call, call.get("kernel_shape")) | {"ceil": bool(call.get("ceil_mode", 0))}
     call.ignore("storage_order")
     if kind is AveragePool:
         if settings.pop("dilation") != ONES:

@@ -44,7 +44,10 @@ def as_layers(trace: Trace, values: Sequence[Value], learned: bool = False) -> S
 
 
 def _aligned(trace: Trace, xs: Sequence[Tensor]) -> Sequence[Tensor]:
-    """Branches that are about to meet. Those that have one size only by chance tie the network to that size."""
+    """Branches that are about to meet. Those that have one size only by chance tie the network to that size.
+
+    A resize, which changes no voxel there, then tells the network that they match.
+    """
     try:
         joined(*(x.frame for x in xs))
     except InputError:
@@ -52,8 +55,8 @@ def _aligned(trace: Trace, xs: Sequence[Tensor]) -> Sequence[Tensor]:
         if any(n not in (1, most) for x in xs for n, most in zip(x.size, size, strict=True)):
             raise
         trace.fixed = True
-        largest = max(xs, key=lambda x: prod(x.size))
-        return [x if x is largest or not any(x.frame) else trace.add(Resize, x, largest) for x in xs]
+        guide = max(xs, key=lambda x: (prod(x.size), trace.is_regular(x)))
+        return [x if x is guide or not any(x.frame) else trace.add(Resize, x, guide) for x in xs]
     return xs
 
 
@@ -120,10 +123,9 @@ def _pad(call: Call) -> Tensor:
     channels = next((pair for axis, pair in zip(axes, pads, strict=True) if x.axes[axis] == "c"), (0, 0))
     allowed = channels if mode == "zeros" and min(channels) >= 0 else (0, 0)
     widths = _spatial(x, axes, pads, [(0, 0), allowed, (0, 0), (0, 0), (0, 0)])
-    for kind, key, sign, settings in ((Crop, "margins", -1, {}), (Pad, "padding", 1, {"mode": mode})):
-        part = tuple((max(sign * before, 0), max(sign * after, 0)) for before, after in widths)
-        if np.any(part):
-            x = call.trace.add(kind, x, **{key: part}, **settings)
+    margins, padding = (tuple((max(sign * a, 0), max(sign * b, 0)) for a, b in widths) for sign in (-1, 1))
+    x = call.trace.add(Crop, x, margins=margins) if np.any(margins) else x
+    x = call.trace.add(Pad, x, padding=padding, mode=mode) if np.any(padding) else x
     first, last = ([call.trace.constant(np.broadcast_to(0.0, count))] if count else [] for count in channels)
     return call.trace.add(Concat, *first, x, *last) if any(channels) else x
 
@@ -149,7 +151,7 @@ def _resize(call: Call) -> Tensor:
     return y
 
 
-def _resize_to(trace: Trace, x: Tensor, size: tuple[int, ...], **settings: str) -> Tensor:
+def _resize_to(trace: Trace, x: Tensor, size: tuple[int, ...], **settings: Any) -> Tensor:
     """By whole factors if there are any, else to the size of the layer that it is meant to match."""
     ratios = [Fraction(m, n) for m, n in zip(size, x.size, strict=True)]
     whole = all(

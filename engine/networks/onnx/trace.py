@@ -114,6 +114,11 @@ class Trace:
         """The latest layer with that z,y,x size, which is where a size baked in at export came from."""
         return next((x for x in reversed(self.tensors) if x.size == size and all(x.frame)), None)
 
+    def is_regular(self, x: Tensor) -> bool:
+        """Whether `x` has the size that its frame foretells, which it may not if a pooling dropped an odd voxel."""
+        axes = zip(x.frame, self.tensors[0].size, x.size, strict=True)
+        return all(span is None or span.length(n) == length for span, n, length in axes)
+
     def _name(self, kind: str) -> str:
         self._counts[kind] += 1
         return f"{kind}{self._counts[kind]}"

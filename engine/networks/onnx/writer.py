@@ -169,6 +169,8 @@ class Writer:
             return self._linear(x, *args)
         if function == "tanh":
             return self._linear(self.op("Tanh", self._linear(x, args[1])), args[0])
+        if function == "clip":
+            return self.op("Clip", x, *map(float, args))
         if function == "softmax":
             return self.op("Softmax", x, axis=1)
         return self.op(_FUNCTIONS[function], x, **({"alpha": float(args[0])} if args else {}))
@@ -220,6 +222,6 @@ class Writer:
         ends = step.op("Identity", made[following].name), step.op("Squeeze", made[output].name, [2])
         typed = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in (state, section, *ends)]
         body = helper.make_graph(step.nodes, self.label, typed[:2], typed[2:])
-        along_z = {"num_scan_inputs": 1, "scan_input_axes": [2], "scan_output_axes": [2]}
+        along_z: dict[str, Any] = {"num_scan_inputs": 1, "scan_input_axes": [2], "scan_output_axes": [2]}
         self.nodes.append(helper.make_node("Scan", [start, x.name], [last, outputs], outputs, body=body, **along_z))
         return outputs

@@ -1,0 +1,1 @@
+"""Timing PyTorch, ONNX Runtime and OpenVINO on the networks that znn runs."""

@@ -1,0 +1,55 @@
+"""The process that times one peer. It takes a `Job` as JSON, and prints seconds."""
+
+import json
+import os
+import sys
+import timeit
+from collections.abc import Callable
+
+from .job import Job
+
+Step = Callable[[], object]
+
+
+def _torch(job: Job) -> Step:
+    from .pytorch import step
+
+    return step(job)
+
+
+def _onnxruntime(job: Job) -> Step:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = job.threads
+    session = onnxruntime.InferenceSession(job.onnx_path, options, ["CPUExecutionProvider"])
+    feeds = {x.name: job.image(x.shape[1]) for x in session.get_inputs()}
+    return lambda: session.run(None, feeds)
+
+
+def _openvino(job: Job) -> Step:
+    import openvino
+
+    settings = {
+        "INFERENCE_PRECISION_HINT": "bf16" if job.bfloat16 else "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": job.threads,
+    }
+    model = openvino.Core().compile_model(job.onnx_path, "CPU", settings)
+    request, feeds = model.create_infer_request(), [job.image(x.shape[1]) for x in model.inputs]
+    return lambda: request.infer(feeds, share_inputs=True, share_outputs=True)
+
+
+def main() -> None:
+    # Both runtimes would report their use over the network. OpenVINO does so on import, unless its package for that
+    # cannot be imported.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    job = Job(**json.loads(sys.argv[1]))
+    step = {"torch": _torch, "onnxruntime": _onnxruntime, "openvino": _openvino}[job.peer](job)
+    step()
+    print(min(timeit.repeat(step, number=1, repeat=job.repeats)))
+
+
+if __name__ == "__main__":
+    main()
