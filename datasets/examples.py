@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..engine.errors import InputError
-from .box import Box, Triple, triple
+from .box import Box, Triple, sizes_text, triple
 from .labels import Labels, Survey
 from .volume import Volume
 
@@ -26,7 +26,7 @@ def stacked(volumes: Sequence[Volume]) -> Volume:
     for other in others:
         if other.box != first.box:
             raise InputError(
-                f"{first.name} is {sides(first.box)} but {other.name} is {sides(other.box)}. "
+                f"{first.name} is {sizes_text(first.box.shape)} but {other.name} is {sizes_text(other.box.shape)}. "
                 "The channels of an image must have one shape."
             )
     if not others:
@@ -40,7 +40,9 @@ def place(image: Volume, labels: Labels, offset: Sequence[int] | str | None) -> 
     """Where the labels lie in the image: as given, as CREMI's `offset` attributes say, or on top of it."""
     label, mask = labels.volume, labels.mask
     if mask and mask.shape != (1, *label.shape[1:]):
-        raise InputError(f"The mask {mask.name} has shape {mask.shape}, but needs one channel of {sides(label.box)}.")
+        raise InputError(
+            f"The mask {mask.name} has shape {mask.shape}, but needs one channel of {sizes_text(label.box.shape)}."
+        )
     if isinstance(offset, str):
         offset = [
             (outer - 1) // 2 - (inner - 1) // 2 for outer, inner in zip(image.shape[1:], label.shape[1:], strict=True)
@@ -48,7 +50,7 @@ def place(image: Volume, labels: Labels, offset: Sequence[int] | str | None) -> 
     elif offset is None and label.box != image.box:
         if not (np.shape(label.attributes.get("offset")) == (3,) and "resolution" in label.attributes):
             raise InputError(
-                f"The image {image.name} is {sides(image.box)}, but the label {label.name} is {sides(label.box)}. "
+                f"The image {image.name} is {sizes_text(image.box.shape)}, but the label {label.name} is {sizes_text(label.box.shape)}. "
                 "If the label is a crop, say where it lies with --label-offset Z,Y,X."
             )
         distance = np.subtract(label.attributes["offset"], image.attributes.get("offset", 0))
@@ -56,7 +58,7 @@ def place(image: Volume, labels: Labels, offset: Sequence[int] | str | None) -> 
     start = triple(offset or (0, 0, 0))
     if not image.box.contains(label.box.shift(start)):
         raise InputError(
-            f"The label {label.name} would lie at {label.box.shift(start)}, outside the image's {sides(image.box)}. "
+            f"The label {label.name} would lie at {label.box.shift(start)}, outside the image's {sizes_text(image.box.shape)}. "
             "Check --label-offset."
         )
     return start
@@ -71,7 +73,7 @@ def common_voxel_size(images: Sequence[Volume]) -> tuple[float, ...] | None:
     for name, size in known.items():
         if not np.allclose(size, median, rtol=0.1, atol=0):
             raise InputError(
-                f"{name} has voxels of {sides(size)} nm, but the images' median is {sides(median)}. "
+                f"{name} has voxels of {sizes_text(size)} nm, but the images' median is {sizes_text(median)}. "
                 "Resample it, or give one --voxel-size to train on them as they are."
             )
     return tuple(median.tolist())
@@ -89,7 +91,3 @@ def judge_spacing(example: Example) -> tuple[float, ...]:
     along = np.abs(np.diff(image, axis=1)).mean()
     ratio = np.interp(along, across, lags) if along > 1.1 * across[0] else 1
     return (float(round(ratio)), 1.0, 1.0)
-
-
-def sides(shape: Box | Sequence[float] | np.ndarray) -> str:
-    return "×".join(f"{side:.7g}" for side in (shape.shape if isinstance(shape, Box) else shape))

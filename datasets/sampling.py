@@ -9,8 +9,8 @@ import numpy as np
 from ..engine.errors import InputError
 from . import warp
 from .augment import Augmenter
-from .box import Box, Triple
-from .examples import Example, sides
+from .box import Box, Triple, sizes_text
+from .examples import Example
 from .targets import Affinities, Classes, Targets
 
 IN_MEMORY = 1 << 28
@@ -60,7 +60,7 @@ class Sampler:
         for each in examples:
             if not mirror and not each.image.box.contains(Box.of(window.input)):
                 raise InputError(
-                    f"{each.image.name} is {sides(each.image.box)}, too small for a patch of {sides(window.input)}. "
+                    f"{each.image.name} is {sizes_text(each.image.box.shape)}, too small for a patch of {sizes_text(window.input)}. "
                     "Use a smaller patch, or allow mirroring."
                 )
 

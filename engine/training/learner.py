@@ -24,6 +24,21 @@ AVERAGED = 0.02
 """The model averages its weights and statistics over about this share of the steps so far."""
 
 
+def make_batch(recipe: Recipe, step: int) -> Batch:
+    """The patches of a step, and the variables `batch/image`, `batch/target` and `batch/weight` that they fill."""
+    size = recipe.batch
+    patches = [recipe.sampler[step * size + n] for n in range(size)]
+    feeds = {
+        f"batch/{name}": np.stack([getattr(patch, name) for patch in patches], dtype=recipe.config.dtype)
+        for name in ("image", "target", "weight")
+    }
+    known = sum(np.count_nonzero(patch.known) for patch in patches) / (size * patches[0].known.size)
+    scale = (known or 1 if recipe.config.reduction == "labelled" else 1) * recipe.target_scale**2
+    if scale != 1:
+        feeds["batch/weight"] *= 1 / scale
+    return feeds, patches
+
+
 class Learner:
     def __init__(self, recipe: Recipe) -> None:
         config, network, example = recipe.config, recipe.model.network, recipe.sampler[0]
@@ -47,10 +62,10 @@ class Learner:
     def batches(self, first: int, workers: int) -> Iterator[Batch]:
         """The batches of the steps from `first` on, made ahead of need."""
         with ThreadPoolExecutor(workers) as pool:
-            ahead = deque(pool.submit(self._batch, first + n) for n in range(workers))
+            ahead = deque(pool.submit(make_batch, self.recipe, first + n) for n in range(workers))
             for step in count(first + workers):
                 batch = ahead.popleft().result()
-                ahead.append(pool.submit(self._batch, step))
+                ahead.append(pool.submit(make_batch, self.recipe, step))
                 yield batch
 
     def step(self, number: int, batch: Batch, rate: float) -> float:
@@ -67,19 +82,6 @@ class Learner:
     def model(self) -> Model:
         arrays = self.descent.weights(averaged=self.config.average) | self.descent.statistics()
         return replace(self.recipe.model, network=self.recipe.model.network.with_arrays(arrays))
-
-    def _batch(self, step: int) -> Batch:
-        size = self.recipe.batch
-        patches = [self.recipe.sampler[step * size + n] for n in range(size)]
-        feeds = {
-            f"batch/{name}": np.stack([getattr(patch, name) for patch in patches], dtype=self.config.dtype)
-            for name in ("image", "target", "weight")
-        }
-        known = sum(np.count_nonzero(patch.known) for patch in patches) / (size * patches[0].known.size)
-        scale = (known or 1 if self.config.reduction == "labelled" else 1) * self.recipe.target_scale**2
-        if scale != 1:
-            feeds["batch/weight"] *= 1 / scale
-        return feeds, patches
 
     def _apply_malis(self, feeds: Feeds, patches: list[Patch]) -> None:
         """Add MALIS to the voxel loss. Both are linear in their targets, so their sum is one target and one weight."""

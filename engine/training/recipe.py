@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...datasets.augment import Augmenter, is_sectioned
-from ...datasets.box import Box, Triple, triple
-from ...datasets.examples import sides
+from ...datasets.box import Box, Triple, sizes_text, triple
 from ...datasets.labels import listed
 from ...datasets.sampling import Sampler, Window
 from ...datasets.targets import Affinities, Classes, Targets
@@ -54,7 +53,7 @@ class Recipe:
         config, model, network = self.config, self.model, self.model.network
         meaning = f", label values {listed(list(model.classes))}" if model.classes else ""
         meaning += "".join(f" ({','.join(map(str, offset))})" for offset in model.offsets or ())
-        size = f"voxels of {sides(model.voxel_size)} nm" if model.voxel_size else "voxel size unknown"
+        size = f"voxels of {sizes_text(model.voxel_size)} nm" if model.voxel_size else "voxel size unknown"
         labelled = sum(example.survey.weights.sum() for example in material.training)
         scored = [f"{example.labels.volume.name} ({box})" for example, box in material.validation]
         name = config.net if isinstance(config.net, str) else "given"
@@ -63,8 +62,8 @@ class Recipe:
             "Task": f"{model.task}{meaning}",
             "Data": f"{len(material.training)} volume(s), {labelled:,.0f} labelled voxels, {size}",
             "Validation": "; ".join(scored[:3] + [f"and {len(scored) - 3} more"] * (len(scored) > 3)) or "none",
-            "Network": f"{name}, {parameters:,} parameters, field of view {sides(network.geometry.fov)}",
-            "Patches": f"{self.batch} of {sides(self.sampler.window.input)} in each step",
+            "Network": f"{name}, {parameters:,} parameters, field of view {sizes_text(network.geometry.fov)}",
+            "Patches": f"{self.batch} of {sizes_text(self.sampler.window.input)} in each step",
             "Augmentation": ", ".join(config.augment or ["none"]),
             "Descent": f"{config.optimizer} at a rate of {config.rate:g} on the {' + '.join(config.loss or ())} loss",
             "Budget": f"{config.steps:,} steps" if config.steps else f"{config.minutes:g} minutes",
@@ -225,7 +224,9 @@ def _patch(config: Config, material: Material, network: Network, start: Model | 
     else:
         patch = _grown_patch(material, network, voxels // 2)
     if wanted and tuple(wanted) != patch:
-        log.warning(f"The network cannot take a patch of {sides(wanted)}. Using the nearest size, {sides(patch)}.")
+        log.warning(
+            f"The network cannot take a patch of {sizes_text(wanted)}. Using the nearest size, {sizes_text(patch)}."
+        )
     return triple(patch)
 
 

@@ -1,0 +1,152 @@
+"""Whole runs of one tiny network."""
+
+import re
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from scipy import ndimage
+from znn.engine import InputError, evaluate, load_model, predict, train
+from znn.engine.networks.model import load_state
+from znn.engine.training.folder import Folder
+from znn.engine.training.learner import Learner
+
+FIELD = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal((20, 44, 52)), 2)
+IMAGE = (FIELD / FIELD.std() * 20 + np.random.default_rng(1).normal(100, 5, FIELD.shape)).astype(np.float32)
+TWO = (FIELD > 0).astype(np.uint8) * 255
+IDS = ndimage.label(FIELD > FIELD.std())[0]
+TINY = {"widths": (8, 8), "patch": (8, 12, 16), "batch": 2, "steps": 20, "threads": 1}
+
+
+@pytest.fixture
+def run(tmp_path):
+    return lambda name="run", **settings: train(
+        **{"image": IMAGE, "label": TWO, "out": tmp_path / name} | TINY | settings
+    )
+
+
+@pytest.fixture
+def at_step(monkeypatch):
+    """Call a function on the batch before the step with some number."""
+    step = Learner.step
+
+    def arrange(when, action):
+        def hooked(self, number, batch, rate):
+            if number == when:
+                action(batch)
+            return step(self, number, batch, rate)
+
+        monkeypatch.setattr(Learner, "step", hooked)
+
+    return arrange
+
+
+def same_weights(first, second):
+    return all(np.array_equal(array, second.network.arrays[name]) for name, array in first.network.arrays.items())
+
+
+def test_it_learns_and_prints_the_score_that_infer_and_eval_give(run, tmp_path, caplog):
+    caplog.set_level("INFO", "znn")
+    model = run(steps=150, rate=0.02)
+    box = [slice(int(start), int(stop)) for start, stop in re.findall(r"[zyx] (\d+):(\d+)", caplog.text)[:3]]
+    prediction = predict(tmp_path / "run", IMAGE)
+    scores = evaluate(prediction[:, *box], TWO[*box], "classes")
+    assert scores["mean_dice"] > 0.85
+    assert model.details["validation"]["mean_dice"] == pytest.approx(scores["mean_dice"], abs=1e-4)
+    assert f"{scores['mean_dice']:.3f}"[:4] in (tmp_path / "run/train.log").read_text()
+    assert "<img" in (tmp_path / "run/report.html").read_text()
+    assert 0 < load_model(tmp_path / "run").segmentation["threshold"] < 1
+
+
+def test_an_interrupted_run_resumes_bit_for_bit(run, at_step, tmp_path):
+    whole = run("whole")
+    assert not same_weights(run("other", seed=1), whole)
+    at_step(9, lambda _: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    assert load_state(tmp_path / "run/checkpoint.h5")["step"] == 10
+    assert same_weights(run(), whole)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_command_resumes_bit_for_bit(run, tmp_path, number):
+    np.save(tmp_path / "image", IMAGE), np.save(tmp_path / "label", TWO)
+    settings = TINY | {"image": "image.npy", "label": "label.npy", "out": "run", "steps": 60, "save_every": 0}
+    code = f"from znn.engine import train; train(**{settings})"
+    with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path) as process:
+        while not (tmp_path / "run/model.h5").exists() and process.poll() is None:
+            time.sleep(0.002)
+        process.send_signal(number)
+    assert process.returncode == -number
+    assert same_weights(run(steps=60), run("whole", steps=60))
+
+
+def test_a_finished_run_stays_until_it_is_given_more(run, tmp_path):
+    first = run()
+    (tmp_path / "run/model.h5").unlink()
+    assert same_weights(train(tmp_path / "run/config.toml", image=IMAGE, label=TWO), first)
+    assert same_weights(load_model(tmp_path / "run"), first)
+    assert run(steps=25).details["steps"] == 25
+
+
+def test_changes_are_refused_by_name_and_fine_tuning_takes_them(run, tmp_path):
+    first, repainted = run(steps=100, rate=0.02), TWO.copy()
+    repainted[3, 4, 5] ^= 255
+    with pytest.raises(InputError, match=r"rate was 0\.02 and is now 0\.5.*fine-tune"):
+        run(rate=0.5)
+    with pytest.raises(InputError, match="has changed"):
+        run(label=repainted)
+    tuned = run("tuned", label=repainted, net=tmp_path / "run", widths=None, steps=2)
+    assert not same_weights(tuned, first)
+    assert tuned.details["validation"]["mean_dice"] > 0.8
+
+
+def test_nan_stops_the_run_and_keeps_the_last_good_model(run, at_step, tmp_path):
+    at_step(5, lambda batch: batch[0]["batch/target"].fill(np.nan))
+    with pytest.raises(InputError, match=r"diverged at step 6.*last good model"):
+        run(save_every=0)
+    assert load_model(tmp_path / "run").details["steps"] == 5
+    at_step(-1, None)
+    with pytest.raises(InputError, match="diverged"):
+        run("fast", rate=1e6)
+
+
+def test_two_commands_cannot_share_a_run(run, tmp_path):
+    with Folder(tmp_path / "run").claimed(), pytest.raises(InputError, match="Another command"):
+        run()
+
+
+def test_minutes_end_a_run(run):
+    assert run(steps=None, minutes=0.001).details["steps"] == 1
+
+
+def test_sgd_follows_the_rule_of_the_original(run):
+    settings = {"optimizer": "sgd", "rate": 0.1, "weight_decay": 0.5, "schedule": "step", "anneal_factor": 0.5}
+    settings |= {"anneal_every": 2, "average": False}
+    before = run(dry_run=True, **settings).network.weights
+    # With no weight on any voxel, only the decay moves the weights.
+    with pytest.MonkeyPatch.context() as patch:
+        step = Learner.step
+        patch.setattr(Learner, "step", lambda *args: args[2][0]["batch/weight"].fill(0) or step(*args))
+        after = run(steps=3, **settings).network.weights
+    factor, velocity = 1, 0
+    for rate in (0.1, 0.1, 0.05):
+        velocity = 0.9 * velocity - rate * 0.5 * factor
+        factor += velocity
+    assert all(np.allclose(after[name], factor * weight, atol=1e-6) for name, weight in before.items())
+
+
+def test_regression_comes_out_in_the_labels_units(run):
+    target = (FIELD / FIELD.std() * 300 + 5000).astype(np.float32)
+    model = run(label=target, task="values", steps=150, rate=0.02)
+    assert np.abs(predict(model, IMAGE)[0] - target).mean() < 100
+
+
+def test_malis_changes_the_steps_and_the_threshold_travels_with_the_model(run):
+    settings = {"label": IDS, "task": "affinities", "zero": "background", "steps": 4}
+    plain, malis = run("plain", **settings), run("malis", malis="constrained", **settings)
+    assert not same_weights(plain, malis)
+    assert {"threshold", "background"} <= malis.segmentation.keys()
