@@ -13,11 +13,11 @@ def segment(
     out: Annotated[str, typer.Argument(help="The ids, as .h5, .zarr, .tif or .nii.")],
     threshold: Annotated[
         float | None,
-        typer.Option(help="Higher splits more. Default: the best on the model's validation data, or else 0.5."),
+        typer.Option(help="Higher splits more. Default: what did best on the model's validation data."),
     ] = None,
     min_size: Annotated[int | None, typer.Option(help="Voxels in the smallest object.")] = None,
     background: Annotated[
-        float | None, typer.Option(help="Voxels with no affinity above this get id 0. With 0, objects fill all space.")
+        float | None, typer.Option(help="Voxels with affinities up to this get id 0. With 0, objects fill all space.")
     ] = None,
     sections: Annotated[
         bool | None, typer.Option("--sections/--no-sections", help="Keep each object within one section.")

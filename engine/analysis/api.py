@@ -136,8 +136,8 @@ def segment(
     """Turn affinities or class probabilities into z,y,x object ids: an array, or else the file `out`.
 
     What is not given comes from the prediction's attributes, which hold the settings that did best in validation.
-    `task` is affinities or classes. Fragments merge while their mean affinity is above `threshold`; for classes, a
-    voxel is in an object when its probability is. A voxel with no nearest affinity above `background` gets id 0.
+    `task` is affinities or classes. Fragments merge while their affinity is above `threshold`; for classes, a
+    voxel is in an object when its probability is. Voxels whose affinities average at most `background` get id 0.
     Objects have at least `min_size` voxels, and with `sections` stay within one z. `offsets` has a z,y,x for each
     channel of affinities, and `only` is the one class to segment. The same call again resumes an unfinished `out`.
     """

@@ -8,10 +8,13 @@ from scipy import ndimage
 from skimage.measure import label
 from skimage.segmentation import watershed
 
-from .edges import NEAREST, Offsets, ends
+from .edges import NEAREST, Offsets, Slices, ends
 
 SEED_SMOOTHING = 1.0  # Voxels.
+SURE = 0.9  # An affinity above this, or below 1 minus this, is taken at its word.
 THIN = 7  # A gap narrower than this many voxels is a border between objects, and a wider one is background.
+
+Edges = tuple[np.ndarray, Slices, Slices]
 
 
 @dataclass(frozen=True)
@@ -19,16 +22,15 @@ class Watershed:
     """Basins of the affinities, small enough that few of them cross a true border."""
 
     offsets: Offsets
-    background: float  # A voxel with no nearest affinity above this belongs to no object.
+    background: float  # A voxel is in an object if its nearest affinities average above this.
     flat: bool  # Keep each fragment within a section.
     sections: bool  # Keep each object within a section.
 
     def fragments(self, affinities: np.ndarray) -> np.ndarray:
-        inside, strongest = voxel_affinities(affinities, self.offsets, self.flat)
-        is_object = strongest > self.background
-        if self.flat:
-            return _stacked([_basins(*planes) for planes in zip(inside, is_object, strict=True)])
-        return _basins(inside, is_object)
+        inside = voxel_affinities(affinities, self.offsets, self.flat)
+        is_object = inside > self.background
+        ids = _stacked(list(map(_basins, inside, is_object))) if self.flat else _basins(inside, is_object)
+        return _cut_at_sharp_borders(ids, _nearest(affinities, self.offsets, self.flat))
 
     def affinities(self, affinities: np.ndarray) -> np.ndarray:
         return affinities
@@ -65,17 +67,24 @@ def connected(ids: np.ndarray, flat: bool) -> np.ndarray:
     return _stacked([label(plane, connectivity=1) for plane in ids]) if flat else label(ids, connectivity=1)
 
 
-def voxel_affinities(affinities: np.ndarray, offsets: Offsets, flat: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and the greatest of the nearest edges that meet at each voxel. Edges out of the array do not count."""
-    total, count, strongest = np.zeros((3, *affinities.shape[1:]), np.float32)
-    for channel, offset in zip(affinities, offsets, strict=True):
-        if is_nearest(offset) and not (flat and offset[0]):
-            here, there = ends(channel.shape, offset)
-            for end in (here, there):
-                total[end] += channel[here]
-                count[end] += 1
-                np.maximum(strongest[end], channel[here], out=strongest[end])
-    return total / np.maximum(count, 1), strongest
+def voxel_affinities(affinities: np.ndarray, offsets: Offsets, flat: bool) -> np.ndarray:
+    """The mean of the nearest edges that meet at each voxel. Edges out of the array do not count."""
+    total, count = np.zeros((2, *affinities.shape[1:]), np.float32)
+    for values, *both in _nearest(affinities, offsets, flat):
+        for end in both:
+            total[end] += values
+            count[end] += 1
+    return total / np.maximum(count, 1)
+
+
+def _nearest(affinities: np.ndarray, offsets: Offsets, flat: bool) -> list[Edges]:
+    """For each channel that joins nearest voxels, its affinities and their two ends."""
+    return [
+        (channel[here], here, there)
+        for channel, offset in zip(affinities, offsets, strict=True)
+        if is_nearest(offset) and not (flat and offset[0])
+        for here, there in [ends(channel.shape, offset)]
+    ]
 
 
 def is_nearest(offset: Sequence[int]) -> bool:
@@ -91,6 +100,25 @@ def _basins(inside: np.ndarray, is_object: np.ndarray) -> np.ndarray:
     smooth = ndimage.gaussian_filter(inside, SEED_SMOOTHING) * is_object
     seeds = ndimage.label((smooth == ndimage.maximum_filter(smooth, 3)) & is_object)[0]
     return watershed(-inside, seeds, mask=is_object)
+
+
+def _cut_at_sharp_borders(ids: np.ndarray, nearest: Sequence[Edges]) -> np.ndarray:
+    """Where a fragment crosses an edge that is surely a border, make each end a fragment of its own.
+
+    The watershed sees voxels, so it can miss by one a border that lies between two of them. Agglomeration sees the
+    edges, and puts these voxels on the right side.
+    """
+    is_held, is_loose = np.zeros((2, *ids.shape), bool)
+    for values, *both in nearest:
+        for end in both:
+            is_held[end] |= values > SURE
+    is_held &= ids != 0
+    for values, here, there in nearest:
+        crosses = (values < 1 - SURE) & (ids[here] == ids[there]) & is_held[here] & is_held[there]
+        is_loose[here] |= crosses
+        is_loose[there] |= crosses
+    ids[is_loose] = ids.max() + 1 + np.arange(is_loose.sum())
+    return ids
 
 
 def _stacked(planes: Sequence[np.ndarray]) -> np.ndarray:

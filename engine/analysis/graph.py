@@ -11,7 +11,10 @@ from .overlap import group
 
 
 class Contacts(NamedTuple):
-    """For pairs of fragments, first < second: the sum and the number of the affinities between them."""
+    """For pairs of fragments, first < second: the sum of the squared affinities between them, and their number.
+
+    Squares let the strong part of a contact count for more, which finds more true merges than the plain mean does.
+    """
 
     first: np.ndarray
     second: np.ndarray
@@ -23,7 +26,7 @@ class Contacts(NamedTuple):
     def of(cls, one: np.ndarray, other: np.ndarray, affinities: np.ndarray, touching: bool) -> "Contacts":
         """A row for each edge."""
         count = len(one)
-        return cls(one, other, affinities.astype(float), np.ones(count, np.int64), np.full(count, touching))
+        return cls(one, other, np.square(affinities, dtype=float), np.ones(count, np.int64), np.full(count, touching))
 
     @classmethod
     def joined(cls, parts: Sequence["Contacts"]) -> "Contacts":
@@ -45,22 +48,23 @@ class FragmentGraph:
 
     @cached_property
     def history(self) -> tuple[np.ndarray, np.ndarray]:
-        return merge_history(len(self.sizes), *self.contacts[:4], 0)
+        return merge_history(len(self.sizes), *self.contacts[:4])
 
-    def objects(self, threshold: float, min_size: int, absorb: bool) -> np.ndarray:
+    def objects(self, threshold: float, min_size: int) -> np.ndarray:
         """The object of each fragment, numbered from 1.
 
-        An object of fewer than `min_size` voxels becomes 0, unless it may `absorb` into a neighbour.
+        Fragments merge while their root-mean-square affinity is above `threshold`. An object of fewer than `min_size`
+        voxels then joins a neighbour, or becomes 0 if it has no affinity to any.
         """
-        roots = cut(*self.history, threshold)
+        roots = cut(*self.history, threshold**2)
         is_small = np.bincount(roots, self.sizes, len(roots)) < min_size
-        if absorb:
+        if is_small.any():
             roots = self._absorbed(roots, is_small)
         return np.unique(np.where(is_small[roots], 0, roots), return_inverse=True)[1].astype(np.uint32)
 
     def _absorbed(self, roots: np.ndarray, is_small: np.ndarray) -> np.ndarray:
-        """Small objects join the large neighbour of highest mean affinity, layer by layer from the large ones."""
-        contacts = self.contacts
+        """Small objects join the large neighbour of highest affinity, layer by layer from the large ones."""
+        contacts = self.contacts.select(self.contacts.total > 0)
         while True:
             contacts = contacts._replace(first=roots[contacts.first], second=roots[contacts.second])
             contacts = contacts.select(is_small[contacts.first] | is_small[contacts.second])

@@ -12,17 +12,17 @@ from ..kernels.compiler import jit
 
 
 def merge_history(
-    count: int, first: np.ndarray, second: np.ndarray, total: np.ndarray, area: np.ndarray, lowest: float
+    count: int, first: np.ndarray, second: np.ndarray, total: np.ndarray, area: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Merge the two neighbours of highest mean affinity, again and again, while that is above `lowest`.
+    """Merge the two neighbours of highest mean affinity, again and again, while that is above 0.
 
-    Edge i joins the nodes `first[i]` and `second[i]`, of `count` in all, by `area[i]` affinities that sum to `total[i]`.
+    Edge i joins nodes `first[i]` and `second[i]`, of `count` in all, by `area[i]` affinities that sum to `total[i]`.
     No pair has two edges. Returns, for each node, the one that took it in (or itself) and the mean affinity at which
     that happened. These never rise on the way to a root, so one history serves every threshold: see `cut`.
     """
     parent, level = np.arange(count, dtype=np.int32), np.zeros(count)
     ends = np.stack([first, second], axis=1).astype(np.int32).ravel()
-    _agglomerate(ends, total.astype(float), area.astype(float), parent, level, float(lowest))
+    _agglomerate(ends, total.astype(float), area.astype(float), parent, level)
     return parent, level
 
 
@@ -40,9 +40,7 @@ def _pair(a: int, b: int) -> int:
 
 
 @jit
-def _agglomerate(
-    ends: np.ndarray, total: np.ndarray, area: np.ndarray, parent: np.ndarray, level: np.ndarray, lowest: float
-) -> None:
+def _agglomerate(ends: np.ndarray, total: np.ndarray, area: np.ndarray, parent: np.ndarray, level: np.ndarray) -> None:
     """Edge e has the ends 2e and 2e + 1, and each node has a linked list of the ends that it holds.
 
     A merge walks the shorter list only, so the whole takes O(E log E). An edge whose area is 0 is gone.
@@ -52,7 +50,7 @@ def _agglomerate(
         after[end], head[node] = head[node], end
         degree[node] += 1
     edge_of = {_pair(ends[2 * e], ends[2 * e + 1]): e for e in range(len(area))}
-    queue = [(-total[e] / area[e], e) for e in range(len(area)) if total[e] / area[e] > lowest]
+    queue = [(-total[e] / area[e], e) for e in range(len(area)) if total[e] > 0]
     heapq.heapify(queue)
     while queue:
         score, edge = heapq.heappop(queue)
@@ -77,5 +75,5 @@ def _agglomerate(
             total[twin] += total[edge]
             area[twin] += area[edge]
             area[edge] = 0
-            if total[twin] / area[twin] > lowest:
+            if total[twin] > 0:
                 heapq.heappush(queue, (-total[twin] / area[twin], twin))

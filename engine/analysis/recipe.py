@@ -15,8 +15,11 @@ from .edges import NEAREST, Offsets
 from .fragments import Components, Method, Watershed, background_share, is_nearest, voxel_affinities
 from .reading import recorded
 
-THRESHOLD = 0.5
-MIN_SIZE = 50  # Voxels, for affinities that bring no setting of their own.
+# Settings for affinities that bring none of their own.
+THRESHOLD = 0.7
+BACKGROUND = 0.3
+MIN_SIZE = 20  # Voxels.
+
 FLAT_FROM = 3  # Sections this many times thicker than a pixel is wide are cut into fragments one by one.
 HAS_BACKGROUND = 0.02  # From this `background_share` on.
 LONGEST_OFFSET = 64
@@ -25,13 +28,8 @@ LONGEST_OFFSET = 64
 @dataclass(frozen=True)
 class Recipe:
     method: Method
-    threshold: float  # Fragments merge while their mean affinity is above this.
+    threshold: float  # Fragments merge while their affinity is above this.
     min_size: int
-
-    @property
-    def absorbs(self) -> bool:
-        """Where objects fill all space, small ones join a neighbour. Elsewhere they are removed."""
-        return isinstance(self.method, Watershed) and not self.method.background
 
 
 def is_flat(voxel_size: Sequence[float] | None) -> bool:
@@ -41,11 +39,7 @@ def is_flat(voxel_size: Sequence[float] | None) -> bool:
 def choose_recipe(prediction: Volume, options: Mapping[str, Any]) -> Recipe:
     """`prediction` holds probabilities, and `options` the arguments of `segment`, with None for those not given."""
     given = {name: value for name, value in options.items() if value is not None}
-    validated = prediction.attributes.get("segmentation")
-    settings = {
-        name: prediction.attributes[name] for name in ("task", "classes", "offsets") if name in prediction.attributes
-    }
-    settings |= (validated if isinstance(validated, dict) else {}) | given
+    settings = {**prediction.attributes, **given}
 
     def number(name: str, default: float, most: float = 1) -> float:
         value = settings.get(name, default)
@@ -53,7 +47,7 @@ def choose_recipe(prediction: Volume, options: Mapping[str, Any]) -> Recipe:
             raise InputError(f"--{name.replace('_', '-')} must lie between 0 and {most:g}, not {value}.")
         return float(value)
 
-    threshold, sections = number("threshold", THRESHOLD), bool(number("sections", False))
+    sections = bool(number("sections", False))
     task = settings.get("task") or ("affinities" if "offsets" in settings else _plain_task(prediction, settings))
     if task not in ("classes", "affinities"):
         hint = suggest(task, ("classes", "affinities")) if "task" in given else "Give --task to segment it even so."
@@ -61,12 +55,13 @@ def choose_recipe(prediction: Volume, options: Mapping[str, Any]) -> Recipe:
     for name in given.keys() & ({"offsets", "background"} if task == "classes" else {"only"}):
         raise InputError(f"--{name.replace('only', 'class')} does not apply to {task}. Leave it out.")
     if task == "classes":
-        components = Components(threshold, _object_channels(prediction, given.get("only")), sections)
+        components = Components(number("threshold", 0.5), _object_channels(prediction, given.get("only")), sections)
         return Recipe(components, 0.5, int(number("min_size", 0, np.inf)))
     offsets = _offsets(prediction, given.get("offsets") or recorded(prediction, "offsets"))
     sections = sections or not any(is_nearest(offset) and offset[0] for offset in offsets)
     flat = sections or bool(number("flat", is_flat(prediction.voxel_size)))
     background = number("background", 0) if "background" in settings else _background(prediction, offsets, flat)
+    threshold = number("threshold", THRESHOLD)
     if "threshold" not in settings:
         log.info("%s records no threshold, so it is %g. Try others with --threshold.", prediction.name, threshold)
     return Recipe(Watershed(offsets, background, flat, sections), threshold, int(number("min_size", MIN_SIZE, np.inf)))
@@ -128,8 +123,8 @@ def _offsets(prediction: Volume, offsets: Offsets | None) -> Offsets:
 
 
 def _background(prediction: Volume, offsets: Offsets, flat: bool) -> float:
-    empty = (voxel_affinities(voxels, offsets, flat)[1] <= 0.5 for voxels in _samples(prediction))
+    empty = (voxel_affinities(voxels, offsets, flat) <= BACKGROUND for voxels in _samples(prediction))
     if np.mean([background_share(block) for block in empty]) < HAS_BACKGROUND:
         return 0.0
     log.info("%s has wide empty spaces, which become id 0. With --background 0, objects fill them.", prediction.name)
-    return 0.5
+    return BACKGROUND

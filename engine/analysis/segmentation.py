@@ -35,7 +35,7 @@ def write_objects(
     with open_output(out, layout, job, [prediction], overwrite) as output:
         if output.pending:
             fragments = Fragments(probabilities, recipe.method, threads, output.folder)
-            objects = fragments.graph.objects(recipe.threshold, recipe.min_size, recipe.absorbs)
+            objects = fragments.graph.objects(recipe.threshold, recipe.min_size)
             for done, box in enumerate(output.pending, 1):
                 output.write(box, objects[fragments.read(box)])
                 advance("Writing objects", done, len(output.pending))

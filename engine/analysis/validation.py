@@ -15,11 +15,11 @@ from .fragments import Watershed, background_share, voxel_affinities
 from .instances import instance_scores
 from .membranes import THRESHOLDS, section_scores
 from .overlap import Overlap
-from .recipe import HAS_BACKGROUND, MIN_SIZE, is_flat
+from .recipe import HAS_BACKGROUND, is_flat
 from .voxels import class_scores, mean, value_scores
 
 LEVELS = np.arange(2, 39) / 40
-SMALL_SHARES = (0.0, 0.02, 0.05, 0.1, 0.2)  # Candidates for min_size, as shares of the median true object.
+MIN_SIZES = (0, 10, 20, 40, 80, 150, 300, 600, 1200)
 
 Scores = dict[str, float | None]
 
@@ -124,8 +124,8 @@ def _objects(cases: Sequence[_Case], offsets: Offsets, flat: bool, threads: int)
     flat, background = flat or sections, 0.0
     share = np.sum([background_share((case.truth == 0) & case.known) * case.known.size for case in cases])
     if share >= HAS_BACKGROUND * sum(case.known.sum() for case in cases):
-        strongest = [voxel_affinities(case.prediction, offsets, flat)[1] for case in cases]
-        background = _best_level(strongest, [case.truth != 0 for case in cases], cases)
+        inside = [voxel_affinities(case.prediction, offsets, flat) for case in cases]
+        background = _best_level(inside, [case.truth != 0 for case in cases], cases)
     method = Watershed(offsets, background, flat, sections)
     scorers = [_scorer(case, method, threads) for case in cases]
 
@@ -136,8 +136,9 @@ def _objects(cases: Sequence[_Case], offsets: Offsets, flat: bool, threads: int)
         found = scores(threshold, min_size)
         return (found["f1"] or 0) * bool(background) - (found["voi"] or 0) * (0.2 if background else 1)
 
-    min_size = MIN_SIZE
+    min_size = 80 if background else 0  # Specks sway F1, but hardly VOI, and take time to absorb.
     threshold = float(LEVELS[_peak([merit(level, min_size) for level in LEVELS])])
+    min_size = MIN_SIZES[_peak([merit(threshold, size) for size in MIN_SIZES])]
     settings = {"threshold": threshold, "background": background, "min_size": min_size, "flat": flat}
     return Validation("f1" if background else "voi", scores(threshold, min_size), settings)
 
@@ -149,7 +150,7 @@ def _scorer(case: _Case, method: Watershed, threads: int) -> Callable[[float, in
     overlap = Overlap.of(case.truth, fragments.read(volume.box), case.known)
 
     def score(threshold: float, min_size: int) -> dict[str, Any]:
-        objects = fragments.graph.objects(threshold, min_size, not method.background)
+        objects = fragments.graph.objects(threshold, min_size)
         return instance_scores(replace(overlap, found=objects[overlap.found]).summed())
 
     return score
