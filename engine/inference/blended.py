@@ -22,6 +22,7 @@ class Blended:
         """`patch` predicts a volume of one patch."""
         self.shape, self._patch, self._whole = shape, patch, Box.of(patch.shape)
         self.grain = triple(ceil(side * (1 - overlap)) for side in patch.shape)
+        self.halo = triple(2 * (side - 1) for side in patch.shape)
         self._weights = [_weights(*axis) for axis in zip(shape, patch.shape, self.grain, strict=True)]
         self._one = patch.cost(self._whole)
 

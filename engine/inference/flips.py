@@ -16,7 +16,7 @@ class Flips:
     """Flips every combination of `axes`. With `offsets`, the channels are edges, which a flip moves and permutes."""
 
     def __init__(self, inner: Predictor, axes: Sequence[int], offsets: Sequence[Sequence[int]] | None):
-        self.shape, self.grain, self._inner = inner.shape, inner.grain, inner
+        self.shape, self.grain, self.halo, self._inner = inner.shape, inner.grain, inner.halo, inner
         self._signs = [triple(signs) for signs in product(*((1, -1) if axis in axes else (1,) for axis in range(3)))]
         self._offsets = [triple(offset) for offset in offsets or ()]
 

@@ -33,6 +33,7 @@ class Predictor(Protocol):
 
     shape: Triple  # Of the prediction.
     grain: Triple  # Tiles that are multiples of this waste least.
+    halo: Triple  # How many more voxels than its own a tile depends on.
 
     def cost(self, box: Box) -> Cost: ...
 

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from ...datasets.box import Box, Triple, triple
 from ...datasets.resampling import Resampling, resampled
 from ...datasets.volume import Volume
@@ -11,8 +13,8 @@ from .predictor import Cost, Predictor, Task
 class Rescaled:
     def __init__(self, inner: Predictor, shape: Triple):
         self.shape, self._inner, self._back = shape, inner, Resampling(inner.shape, shape)
-        axes = zip(inner.grain, inner.shape, shape, strict=True)
-        self.grain = triple(max(grain * outer // length, 1) for grain, length, outer in axes)
+        zoom = np.divide(shape, inner.shape)
+        self.grain, self.halo = triple(np.ceil(zoom * inner.grain - 1e-9)), triple(zoom * inner.halo)
 
     def cost(self, box: Box) -> Cost:
         needed = self._back.needs(box)

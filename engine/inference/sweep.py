@@ -21,7 +21,7 @@ class Sweep:
     """The state after each box is saved in the task's folder, so a resumed sweep starts where the last one ended."""
 
     def __init__(self, network: Network, shape: Triple, settings: Settings):
-        self.shape, self.grain = shape, (1, shape[1], shape[2])
+        self.shape, self.grain, self.halo = shape, (1, shape[1], shape[2]), (network.geometry.shrink[0], 0, 0)
         self._network, self._settings = network, settings
         self._programs: dict[tuple[int, bool], Program] = {}
         first = network.build(self._image(1))

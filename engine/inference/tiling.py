@@ -1,16 +1,19 @@
-"""The choice of a tile: the one that is done soonest, within the memory allowed."""
+"""The choice of a tile: the one with which the volume is done soonest, within the memory allowed."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from math import ceil, prod
+
+import numpy as np
 
 from ...datasets.box import Box, Triple, triple
 from .predictor import Predictor
 
 _COPIES = 3  # Of a tile's input and of its output: one with the kernels, and two with the reader or the writer.
 _BYTES_A_SECOND = 1e9  # How fast the system hands out fresh memory.
+_SECONDS_A_TILE = 0.02  # For planning a tile and logging it.
 _LONGEST = 120  # Seconds for one tile, and so the most that a kill can lose.
+_FIRST_TRY = 1 << 21  # voxels
+_TRIES = 3
 
 
 @dataclass(frozen=True)
@@ -19,11 +22,6 @@ class Tiling:
     count: int
     nbytes: int
     seconds: float  # An estimate, for one tile.
-
-    @property
-    def total(self) -> float:
-        """Large tiles waste less on halo, but their memory has to be touched once."""
-        return self.count * self.seconds + self.nbytes / _BYTES_A_SECOND
 
 
 def weigh(predictor: Predictor, tile: Triple, voxel_bytes: tuple[int, int]) -> Tiling:
@@ -37,43 +35,48 @@ def weigh(predictor: Predictor, tile: Triple, voxel_bytes: tuple[int, int]) -> T
 
 
 def choose_tiling(predictor: Predictor, budget: int, voxel_bytes: tuple[int, int]) -> Tiling:
-    """Cut the volume ever finer, each time along the axis that frees most memory for the least extra work.
+    """The best tile that fits the budget, or the smallest if none does.
 
-    If nothing fits the budget, the result is the smallest tile.
+    Planning a tile takes too long to try many. So all tiles are judged by a rule of thumb, scaled to the last that
+    was planned: memory grows with the tile and its halo, and work with the tile and half of its halo.
     """
-    weighed = cache(lambda tile: weigh(predictor, tile, voxel_bytes))
-    best = weighed(predictor.shape)
-    while finer := [weighed(tile) for tile in _finer(predictor, best.tile, _excess(best, budget) > 3)]:
-        if _excess(best, budget) > 1:
-            best = min(finer, key=_price(best))
-        elif (fastest := min(finer, key=lambda each: each.total)).total < best.total and fastest.nbytes <= budget:
-            best = fastest
-        else:
+    axes = list(map(_Axis, predictor.shape, predictor.grain, predictor.halo))
+    bulk, work, total, count = (
+        np.einsum("z,y,x->zyx", *(getattr(axis, name) for axis in axes)).ravel()
+        for name in ("bulk", "work", "total", "counts")
+    )
+    tried: dict[int, Tiling] = {}
+    pick = int(np.where(bulk <= max(_FIRST_TRY, bulk.min()), total, np.inf).argmin())
+    while pick not in tried:
+        place = np.unravel_index(pick, [len(axis.sides) for axis in axes])
+        tile = triple(axis.sides[i] for axis, i in zip(axes, place, strict=True))
+        last = tried[pick] = weigh(predictor, tile, voxel_bytes)
+        if last.nbytes <= budget and len(tried) >= _TRIES:
             break
-    return best
+        nbytes = last.nbytes + (bulk - bulk[pick]) * _bytes_a_voxel(tried, bulk)
+        pace = last.seconds / work[pick]
+        seconds = total * pace + count * _SECONDS_A_TILE + nbytes / _BYTES_A_SECOND
+        allowed = (nbytes <= budget * 0.97 ** len(tried)) & (work * pace <= _LONGEST)
+        allowed[list(tried)] = [each.nbytes <= budget and each.seconds <= _LONGEST for each in tried.values()]
+        pick = int(np.where(allowed, seconds, np.inf).argmin() if allowed.any() else bulk.argmin())
+    return tried[pick]
 
 
-def _excess(tiling: Tiling, budget: int) -> float:
-    return max(tiling.nbytes / budget, tiling.seconds / _LONGEST)
+def _bytes_a_voxel(tried: dict[int, Tiling], bulk: np.ndarray) -> float:
+    """The slope between the smallest and the largest tile tried, which leaves out what all tiles need alike."""
+    small, large = min(tried, key=bulk.__getitem__), max(tried, key=bulk.__getitem__)
+    if bulk[large] > 1.5 * bulk[small] and tried[large].nbytes > tried[small].nbytes:
+        return (tried[large].nbytes - tried[small].nbytes) / (bulk[large] - bulk[small])
+    return tried[large].nbytes / bulk[large]
 
 
-def _price(coarse: Tiling) -> Callable[[Tiling], float]:
-    """The share of extra work, for the share of a tile's size that it saves."""
+class _Axis:
+    """The ways to cut one axis into nearly equal parts."""
 
-    def price(fine: Tiling) -> float:
-        saved = 2 - fine.nbytes / coarse.nbytes - fine.seconds / max(coarse.seconds, 1e-12)
-        extra = fine.count * fine.seconds / max(coarse.count * coarse.seconds, 1e-12) - 1
-        return (max(extra, 0) + 1e-3) / max(saved, 1e-6)
-
-    return price
-
-
-def _finer(predictor: Predictor, tile: Triple, halve: bool) -> Iterator[Triple]:
-    """For each axis, the next smaller tile that cuts it into nearly equal parts."""
-    for axis, (side, length, grain) in enumerate(zip(tile, predictor.shape, predictor.grain, strict=True)):
-        if side > grain:
-            count = ceil(length / side)
-            count = 2 * count if halve else ceil(count * 1.2)
-            smaller = grain * min(ceil(length / count / grain), ceil(side / grain) - 1)
-            smaller = grain * ceil(length / ceil(length / smaller) / grain)
-            yield triple(smaller if each == axis else tile[each] for each in range(3))
+    def __init__(self, length: int, grain: int, halo: int):
+        parts = np.unique(np.geomspace(1, ceil(length / grain), 48).round())
+        self.sides = np.unique(np.minimum(grain * np.ceil(length / parts / grain), length))
+        self.counts = np.ceil(length / self.sides)
+        extra = halo * np.minimum(self.counts - 1, 2) / 2  # At a face of the volume there is no neighbour.
+        self.bulk, self.work = self.sides + extra, self.sides + extra / 2
+        self.total = length + (self.counts - 1) * halo / 2
