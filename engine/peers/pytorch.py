@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -31,23 +32,31 @@ def step(job: Job) -> Callable[[], object]:
     """A forward pass, or a training step: forward, square loss, backward and fused AdamW."""
     torch.set_num_threads(job.threads)
     network, training, dimensions = Model.load(job.model_path).network, job.mode == "train", len(job.shape) - 1
-    layout = {2: torch.channels_last, 3: torch.channels_last_3d}[dimensions] if job.channels_last else None
+    layout = (
+        {2: torch.channels_last, 3: torch.channels_last_3d}[dimensions]
+        if job.channels_last
+        else torch.contiguous_format
+    )
     dtype = torch.bfloat16 if job.bfloat16 and not training else torch.float32  # Training keeps float32 weights.
 
-    def prepared(tensor: Tensor) -> Tensor:
-        return tensor.to(dtype, memory_format=(tensor.ndim > 1 and layout) or torch.contiguous_format, copy=True)
+    def prepared(array: np.ndarray) -> Tensor:
+        tensor = torch.tensor(array)
+        return tensor.to(dtype, memory_format=layout, copy=True) if tensor.ndim > 1 else tensor
 
     module = Module(network, dimensions, training, prepared)
-    inputs = {name: prepared(torch.from_numpy(job.image(count))) for name, count in network.inputs.items()}
+    inputs = {name: prepared(job.image(count)) for name, count in network.inputs.items()}
+
+    def forward() -> Tensor:
+        with torch.set_grad_enabled(training), torch.autocast("cpu", torch.bfloat16, job.bfloat16):
+            return module(inputs)
+
     if not training:
-        return torch.no_grad()(lambda: module(inputs))
+        return forward
     optimizer = torch.optim.AdamW([module.arrays[name].requires_grad_() for name in network.weights], 1e-4, fused=True)
 
     def train() -> None:
         optimizer.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16, job.bfloat16):
-            output = module(inputs)
-        (output.float() - 1).square().mean().backward()
+        (forward().float() - 1).square().mean().backward()
         optimizer.step()
 
     return train
@@ -56,7 +65,9 @@ def step(job: Job) -> Callable[[], object]:
 class Module:
     """With `dimensions` 2, z is left out of every tensor and setting."""
 
-    def __init__(self, network: Network, dimensions: int, training: bool, prepared: Callable[[Tensor], Tensor]) -> None:
+    def __init__(
+        self, network: Network, dimensions: int, training: bool, prepared: Callable[[np.ndarray], Tensor]
+    ) -> None:
         self.network, self.dimensions, self.training = network, dimensions, training
         arrays = {name: array.ravel() for name, array in network.arrays.items()}
         steps = {f"{name}.": network.layer(name).cell()[0] for name in network.recurrent}
@@ -65,7 +76,7 @@ class Module:
                 if isinstance(layer, Filter):
                     weight = foreign(layer, network.arrays[name := f"{prefix}{layer.name}.weight"])
                     arrays[name] = weight.reshape(*weight.shape[:2], *self._space(layer.size))
-        self.arrays = {name: prepared(torch.from_numpy(array)) for name, array in arrays.items()}
+        self.arrays = {name: prepared(array) for name, array in arrays.items()}
 
     def __call__(self, inputs: Mapping[str, Tensor]) -> Tensor:
         return _join(self._run(self.network.layers, inputs, self.network.outputs))
