@@ -6,7 +6,7 @@ import typer
 
 from .display import show_json, show_table
 from .options import Json
-from .reading import Axes, Channels, _numbers, reading_options
+from .reading import Axes, Channels, numbers, reading_options
 
 _SCORES = {
     "rand_f": "Rand F-score",
@@ -63,8 +63,8 @@ def eval(
         task,
         mask=open_volume(mask, truth_axes) if mask and truth_axes else mask,
         ignore=ignore or (),
-        offset=_numbers(offset, int, "--offset"),
-        classes=_numbers(classes, int, "--classes"),
+        offset=numbers(offset, int, "--offset"),
+        classes=numbers(classes, int, "--classes"),
         threshold=threshold,
         membrane=membrane,
     )
@@ -84,6 +84,8 @@ def _show(scores: dict[str, Any]) -> None:
         print()
         rows = ((value, *map(_text, row.values())) for value, row in scores["classes"].items())
         show_table(["Class", "Dice", "IoU", "True voxels", "Found voxels"], rows)
+        if len(scores["classes"]) == 2:
+            print("\nIf one class is membrane, --task membranes gives the Rand F-score.")
     if scores["task"] == "instances":
         print(
             f"\nTruth 0 ({scores['truth_zero_voxels']:,} voxels) is left out of the variation of information and the "

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from .options import Overwrite, Threads
-from .reading import Axes, Channels, VoxelSize, _numbers, reading_options
+from .reading import Axes, Channels, VoxelSize, numbers, reading_options
 
 
 def segment(
@@ -49,7 +49,7 @@ def segment(
         background=background,
         min_size=min_size,
         sections=sections,
-        offsets=[_numbers(part, int, "--offsets") or [] for part in offsets.split(";")] if offsets else None,
+        offsets=[numbers(part, int, "--offsets") or [] for part in offsets.split(";")] if offsets else None,
         only=only,
         threads=threads,
         overwrite=overwrite,

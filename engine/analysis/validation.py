@@ -48,7 +48,7 @@ class _Case:
 
     @property
     def comparison(self) -> Comparison:
-        return Comparison(*map(open_volume, (self.prediction, self.truth, self.known)))
+        return Comparison(open_volume(self.prediction), open_volume(self.truth), open_volume(self.known))
 
 
 def validate(

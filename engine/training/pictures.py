@@ -32,9 +32,9 @@ class View:
 
 def pictures(view: View) -> dict[str, Image.Image]:
     """A picture for each volume of the view: a section, and under it a cut along z unless there is one section."""
-    volumes = {"image": view.image, "truth": view.truth, "prediction": view.prediction, "mask": view.mask}
-    volumes = {name: v.reshape(-1, *v.shape[-3:]) for name, v in volumes.items() if v is not None}
-    known = volumes.pop("mask", np.ones((1, *view.truth.shape[-3:]), bool)).any(axis=0)
+    given = {"image": view.image, "truth": view.truth, "prediction": view.prediction, "mask": view.mask}
+    volumes = {name: v.reshape(-1, *v.shape[-3:]) for name, v in given.items() if v is not None}
+    known: np.ndarray = volumes.pop("mask", np.ones((1, *view.truth.shape[-3:]), bool)).max(axis=0) != 0
     frame = np.array(view.image.shape[-3:])
     centre = np.array([_middle(known, axis) for axis in range(3)]) + (frame - known.shape) // 2
     extent = np.minimum(frame, WINDOW)
@@ -51,7 +51,7 @@ def pictures(view: View) -> dict[str, Image.Image]:
             plane = [1 - axis, 2]
             shift = (corner - start)[plane]
             window = (slice(max(0, -s), n - s) for s, n in zip(shift, extent[plane], strict=True))
-            index = [*window]
+            index: list[slice | int] = [*window]
             index.insert(axis, at)
             colours = _colours(name, volume[(slice(None), *index)], view)
             if name == "truth":

@@ -1,0 +1,211 @@
+import json
+from itertools import pairwise
+
+import h5py
+import numpy as np
+import pytest
+import waterz
+from scipy import ndimage
+from skimage.measure import label
+from znn.datasets.volume import open_volume
+from znn.engine import InputError, evaluate, segment
+from znn.engine.analysis import blockwise, segmentation
+from znn.engine.analysis.edges import NEAREST, ends
+from znn.engine.analysis.graph import Contacts, FragmentGraph
+from znn.engine.analysis.merging import cut, merge_history
+from znn.engine.analysis.validation import validate
+
+SHAPE = (19, 37, 45)
+LONG = (*NEAREST, (-2, 0, 0), (0, -4, 0), (0, 3, -3))
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    for module in (blockwise, segmentation):
+        monkeypatch.setattr(module, "BLOCK", (12, 16, 24))
+
+
+def cells(radius=np.inf):
+    """Cells that touch, or with a radius, blobs on a background."""
+    centres = np.random.default_rng(1).random((14, 3)) * SHAPE
+    distances = np.linalg.norm(np.moveaxis(np.indices(SHAPE), 0, -1)[..., None, :] - centres, axis=-1)
+    return label(np.where(distances.min(-1) < radius, distances.argmin(-1) + 1, 0), connectivity=1)
+
+
+def affinities(ids, offsets=NEAREST, noise=0.0):
+    result = np.zeros((len(offsets), *ids.shape), np.float32)
+    for channel, offset in zip(result, offsets, strict=True):
+        here, there = ends(ids.shape, offset)
+        channel[here] = (ids[here] == ids[there]) & (ids[here] > 0)
+    return np.abs(result - noise * np.random.default_rng(2).random(result.shape, np.float32))
+
+
+def save(path, array, **attributes):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("main", data=array).attrs.update(attributes)
+    return path
+
+
+def same_objects(a, b):
+    pairs = np.unique(np.stack([a.ravel(), b.ravel()]), axis=1).shape[1]
+    return pairs == len(np.unique(a)) == len(np.unique(b)) and np.array_equal(a == 0, b == 0)
+
+
+@pytest.mark.parametrize("threshold", [0.4, 0.5, 0.6])
+def test_merging_matches_waterz(threshold):
+    rng = np.random.default_rng(0)
+    fragments = label(rng.integers(1, 4, (6, 9, 11)), connectivity=1)
+    values = rng.random((3, *fragments.shape), np.float32)
+    parts = []
+    for channel, offset in zip(values, NEAREST, strict=True):
+        here, there = ends(fragments.shape, offset)
+        crosses = fragments[here] != fragments[there]
+        parts.append(Contacts.of(fragments[here][crosses], fragments[there][crosses], channel[here][crosses], True))
+    ours = FragmentGraph(np.bincount(fragments.ravel()), Contacts.joined(parts)).objects(threshold**0.5, 0)
+    theirs = next(waterz.agglomerate(values**2, [1 - threshold], fragments=fragments.astype(np.uint64)))
+    assert 1 < ours.max() < fragments.max()
+    assert same_objects(ours[fragments], theirs)
+
+
+def test_a_long_chain_merges_into_one():
+    nodes = np.arange(200_000)
+    history = merge_history(len(nodes), nodes[:-1], nodes[1:], np.linspace(0.6, 1, len(nodes) - 1), nodes[1:] ** 0)
+    assert len(np.unique(cut(*history, 0.5))) == 1
+
+
+@pytest.mark.parametrize("offsets", [NEAREST, NEAREST[::-1], ((1, 0, 0), (0, 1, 0), (0, 0, 1)), LONG])
+def test_true_affinities_give_back_the_cells_across_blocks(offsets):
+    truth = cells()
+    assert same_objects(segment(affinities(truth, offsets), offsets=offsets, min_size=0), truth)
+
+
+def test_background_is_found_and_kept_apart():
+    truth = cells(radius=6)
+    ids = segment(affinities(truth, noise=0.2))
+    assert evaluate(ids, truth, "instances")["f1"] == 1
+    assert not ids[truth == 0].any()
+    assert segment(affinities(truth, noise=0.2), background=0, min_size=0).all()
+
+
+def test_thick_sections_are_cut_one_by_one_and_joined_along_z():
+    truth = cells()
+    volume = open_volume(affinities(truth), voxel_size=(40, 4, 4))
+    assert evaluate(segment(volume), truth, "instances")["voi"] < 0.02
+    apart = segment(volume, sections=True)
+    assert all(not (set(a.ravel()) & set(b.ravel())) - {0} for a, b in pairwise(apart))
+
+
+@pytest.mark.parametrize("sections", [False, True])
+def test_components_match_scipy(sections):
+    p = ndimage.gaussian_filter(np.random.default_rng(0).random(SHAPE), 1)
+    structure = ndimage.generate_binary_structure(3, 1)
+    structure[::2] &= not sections
+    assert same_objects(segment(p, threshold=0.53, sections=sections), ndimage.label(p > 0.53, structure)[0])
+
+
+def test_classes_that_touch_stay_apart():
+    classes = cells() % 3
+    p = np.stack([classes == value for value in range(3)]).astype(np.float32)
+    assert same_objects(segment(p), label(classes, connectivity=1))
+    assert same_objects(segment(p, only=2), label(classes == 2, connectivity=1))
+
+
+def test_small_objects_join_a_neighbour_or_vanish():
+    truth = np.zeros((3, 8, 30), int)
+    truth[..., :10], truth[..., 10:12], truth[..., 25:27] = 1, 2, 3
+    ids = segment(affinities(truth, noise=0.05), min_size=100, background=0.3)
+    assert np.array_equal(ids, (truth == 1) | (truth == 2))
+
+
+def test_threads_and_formats_change_nothing(znn, tmp_path):
+    values = affinities(cells(), noise=0.6)
+    want = segment(values, threads=1)
+    source = save(tmp_path / "p.h5", values, element_size_um=[0.01, 0.008, 0.005])
+    for name in ("o.h5", "o.zarr", "o.tif"):
+        assert znn("segment", source, tmp_path / name, "--threads", 3).exit_code == 0
+        result = open_volume(tmp_path / name)
+        assert np.array_equal(result.read()[0], want)
+        assert result.voxel_size == pytest.approx((10, 8, 5))
+
+
+@pytest.mark.parametrize("step", ["_cut", "_contacts"])
+def test_an_interrupted_run_repeats_no_block(tmp_path, monkeypatch, step):
+    values = affinities(cells(), noise=0.6)
+    want, real, done = segment(values), getattr(blockwise.Fragments, step), []
+
+    def counted(self, block):
+        if len(done) == limit:
+            raise KeyboardInterrupt
+        done.append(block)
+        return real(self, block)
+
+    monkeypatch.setattr(blockwise.Fragments, step, counted)
+    limit = 5
+    with pytest.raises(KeyboardInterrupt):
+        segment(values, tmp_path / "o.h5", threads=1)
+    assert not (tmp_path / "o.h5").exists()
+    with pytest.raises(InputError, match="threshold"):
+        segment(values, tmp_path / "o.h5", threshold=0.2)
+    limit = None
+    for _ in range(2):
+        segment(values, tmp_path / "o.h5")
+    assert len(done) == len(set(done)) == 12
+    assert np.array_equal(open_volume(tmp_path / "o.h5").read()[0], want)
+    assert [path.name for path in tmp_path.iterdir()] == ["o.h5"]
+
+
+def test_only_the_computed_region_is_segmented(tmp_path):
+    truth, part = cells(), np.s_[3:15, 5:30, 10:41]
+    values = np.full((3, *SHAPE), np.nan, np.float32)
+    values[:, *part] = affinities(truth[part])
+    want = np.zeros_like(truth)
+    want[part] = label(truth[part], connectivity=1)
+    want[np.bincount(want.ravel())[want] == 1] = 0  # A lone voxel has no affinity.
+    assert same_objects(segment(save(tmp_path / "p.h5", values, region=[[3, 5, 10], [15, 30, 41]]), min_size=0), want)
+
+
+@pytest.mark.parametrize("radius", [np.inf, 6])
+def test_validated_settings_travel_and_give_the_validation_score(znn, tmp_path, radius):
+    truth = cells(radius)
+    values = 0.5 * affinities(truth, LONG, noise=0.4)  # The default threshold would merge nothing.
+    result = validate([values], [truth], "affinities", offsets=LONG)
+    assert result.name == ("voi" if radius == np.inf else "f1")
+    assert result.scores["f1"] > 0.9
+    source = save(tmp_path / "p.h5", values, task="affinities", offsets=LONG, **result.segmentation)
+    assert znn("segment", source, tmp_path / "o.h5").exit_code == 0
+    for prediction in (tmp_path / "o.h5", source):
+        scores = json.loads(znn("eval", prediction, save(tmp_path / "t.h5", truth), "--json").stdout)
+        assert {name: scores[name] for name in result.scores} == pytest.approx(result.scores)
+
+
+def test_validation_finds_the_threshold_of_a_faint_class():
+    truth = cells(radius=6) > 0
+    p = (0.1 + 0.2 * truth)[None].astype(np.float32)
+    result = validate([p], [truth * np.uint8(255)], "classes", classes=[0, 255], thorough=True)
+    assert result.score == evaluate(p, truth)["mean_dice"] == 0
+    assert 0.1 < result.segmentation["threshold"] < 0.3
+
+
+@pytest.mark.parametrize(
+    ("channels", "value", "options", "message"),
+    [
+        (3, 1.5, {}, r"\[0, 1\]"),
+        (3, np.nan, {"task": "affinities"}, r"\[0, 1\]"),
+        (6, 0.9, {}, "--offsets"),
+        (6, 0.9, {"offsets": NEAREST}, "6 channels"),
+        (3, 0.9, {"offsets": LONG[3:]}, "nearest"),
+        (3, 0.9, {"threshold": 2}, "--threshold"),
+        (3, 0.9, {"only": 1}, "--class does not apply"),
+        (1, 0.9, {"only": 4}, "class 4"),
+    ],
+)
+def test_bad_input_leaves_nothing_behind(tmp_path, channels, value, options, message):
+    with pytest.raises(InputError, match=message):
+        segment(np.full((channels, 4, 5, 6), value), tmp_path / "o.h5", **options)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 9, 40), (30, 1, 1), (4, 20, 30)])
+def test_constant_volumes_of_any_shape(shape):
+    assert not segment(np.zeros((3, *shape))).any()
+    assert (segment(np.ones((3, *shape)), min_size=0) == (shape != (1, 1, 1))).all()
