@@ -13,12 +13,12 @@ def reading_options(axes: str | None, voxel_size: str | None, channels: str | No
     """The keywords for `open_volume`."""
     return {
         "axes": axes,
-        "voxel_size": _numbers(voxel_size, float, "--voxel-size"),
-        "channels": _numbers(channels, int, "--channels"),
+        "voxel_size": numbers(voxel_size, float, "--voxel-size"),
+        "channels": numbers(channels, int, "--channels"),
     }
 
 
-def _numbers(text: str | None, kind: type, option: str) -> list | None:
+def numbers(text: str | None, kind: type, option: str) -> list | None:
     try:
         return None if text is None else [kind(part) for part in text.split(",")]
     except ValueError:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.progress import advance
+from .spool import spooled
 from .volume import Volume
 
 _MOST_VOXELS = 1 << 29  # Of a larger volume, only evenly spread slabs are read.
@@ -19,7 +20,7 @@ def describe(volume: Volume) -> dict[str, Any]:
     channels, depth, height, width = volume.shape
     slabs = list(volume.box.blocks((_BLOCK[0], height, width)))[:: -(-channels * volume.box.size // _MOST_VOXELS)]
     blocks = [block for slab in slabs for block in slab.blocks(_BLOCK)]
-    tally = _Tally(channels, depth)
+    tally, volume = _Tally(channels, depth), spooled(volume)
     for done, box in enumerate(blocks, 1):
         tally.add(volume.read(box), box.start[0])
         advance("Reading", done, len(blocks))

@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 from ..engine.errors import InputError, suggest
 from ..engine.progress import log
 from .box import Box
+from .spool import spooled
 from .volume import Volume
 
 DEFAULT_RULE = "content"  # As "standard", but without constant sections and borders.
@@ -45,6 +46,7 @@ def measure(volume: Volume, rule: str = DEFAULT_RULE) -> Intensities:
     channels, rules = volume.shape[0], _parse(rule)
     if len(rules) not in (1, channels):
         raise InputError(f"--normalize {rule} is for {len(rules)} channels, but {volume.name} has {channels}.")
+    volume = spooled(volume)
     sample = [check_finite(volume.read(box), volume.name, box) for box in _sample(volume.shape[1:])]
     sections = _section_moments(volume) if "section" in rules else None
     scaling, moments = np.empty((2, *volume.shape[:2])), np.empty((2, channels))
@@ -71,9 +73,9 @@ def normalized(volume: Volume, intensities: Intensities, dtype: DTypeLike = "flo
 
     def fetch(box: Box) -> np.ndarray:
         sections = box.slices[0]
-        voxels = np.subtract(check_finite(volume.fetch(box), volume.name, box), centre[:, sections], dtype=dtype)
+        voxels = np.subtract(volume.fetch(box), centre[:, sections], dtype=dtype)
         voxels *= scale[:, sections]
-        return voxels
+        return check_finite(voxels, volume.name, box) if volume.dtype.kind == "f" else voxels
 
     return replace(volume, dtype=np.dtype(dtype), fetch=fetch)
 

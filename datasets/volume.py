@@ -35,6 +35,8 @@ class Volume:
     axes: str = "czyx"  # As stored.
     affine: np.ndarray | None = None  # NIfTI's map from x,y,z indices to millimetres.
     view: str = ""  # How the voxels were selected from the file, for the fingerprint.
+    files: Sequence[Path] = ()  # As in `Stored`.
+    by_section: bool = False  # Reading part of a section costs as much as reading all of it: see `spooled`.
 
     @property
     def box(self) -> Box:
@@ -72,7 +74,7 @@ class Volume:
         if self.nbytes > limit:
             return self
         voxels = self.read()
-        return replace(self, fetch=lambda box: voxels[:, *box.slices])
+        return replace(self, fetch=lambda box: voxels[:, *box.slices], by_section=False)
 
     def fingerprint(self) -> str:
         """Text that changes when the voxels do: a hash of them, or for a large file of its size and time."""
@@ -82,9 +84,9 @@ class Volume:
                 digest.update(np.ascontiguousarray(self.read(slab)).data)
         else:
             digest.update(f"{self.dataset} {self.axes} {self.view}".encode())
-            for file in sorted((self.path / (self.dataset or "")).rglob("*")) if self.path.is_dir() else [self.path]:
-                status = file.stat()
-                digest.update(f"{status.st_size} {status.st_mtime_ns} ".encode())
+            for each in self.files or [self.path]:
+                for status in map(Path.stat, sorted(each.rglob("*")) if each.is_dir() else [each]):
+                    digest.update(f"{status.st_size} {status.st_mtime_ns} ".encode())
         return digest.hexdigest()[:32]
 
 
@@ -146,7 +148,10 @@ def _arranged(name: str, path: Path | None, stored: Stored, given: str | None, c
     affine = stored.affine
     if affine is not None and len(spatial) == 3:
         affine = affine[:, [*(2 - spatial.index(axis) for axis in "xyz"), 3]]
-    return Volume(name, shape, dtype, fetch, voxel_size, stored.attributes, path, stored.dataset, axes, affine)
+    chunk = dict(zip(axes, getattr(array, "chunks", None) or (), strict=False))
+    by_section = chunk.get("z", 1) == 1 and chunk.get("y", 0) >= shape[2] and chunk.get("x", 0) >= shape[3]
+    volume = Volume(name, shape, dtype, fetch, voxel_size, stored.attributes, path, stored.dataset, axes, affine)
+    return replace(volume, files=stored.files, by_section=by_section)
 
 
 def _selected(volume: Volume, channels: list[int]) -> Volume:

@@ -23,7 +23,7 @@ def read(path: Path, dataset: str | None) -> Stored:
     folder = folder.resolve()
     if _multiscale(folder.parent):
         return _level(folder.parent, folder.name, dataset)
-    return _plain(zarr.open_array(folder, mode="r"), dataset)
+    return _plain(folder, dataset)
 
 
 def _json(path: Path) -> dict[str, Any]:
@@ -60,12 +60,13 @@ def volumes(root: Path, folder: Path | None = None) -> dict[str, tuple[int, ...]
     return {name: shape for member in members for name, shape in volumes(root, member).items()}
 
 
-def _plain(array: zarr.Array, dataset: str | None) -> Stored:
+def _plain(folder: Path, dataset: str | None) -> Stored:
+    array = zarr.open_array(folder, mode="r")
     attributes: dict[str, Any] = dict(array.attrs)
     names = attributes.get("_ARRAY_DIMENSIONS") or attributes.get("axis_names")
     names = names or getattr(array.metadata, "dimension_names", None)
     axes = "".join(map(_letter, names)) if names else None
-    return Stored(array, axes if axes and "x" in axes else None, spacing_in(attributes), attributes, dataset)
+    return Stored(array, axes if axes and "x" in axes else None, spacing_in(attributes), attributes, dataset, [folder])
 
 
 def _letter(name: str | None) -> str:
@@ -83,4 +84,5 @@ def _level(folder: Path, name: str, dataset: str | None) -> Stored:
     scale = np.prod([np.ones(len(axes)), *(step["scale"] for step in steps if "scale" in step)], axis=0)
     spacing = [nanometres(scale[i], axes[i].get("unit")) for i, letter in enumerate(letters) if letter in "zyx"]
     attributes = {key: value for key, value in group_attributes(folder).items() if key not in ("ome", "multiscales")}
-    return Stored(zarr.open_array(folder / name, mode="r"), letters, spacing if level else (), attributes, dataset)
+    array = zarr.open_array(folder / name, mode="r")
+    return Stored(array, letters, spacing if level else (), attributes, dataset, [folder / name])

@@ -12,21 +12,26 @@ from .stored import Stored, reading
 
 
 class _Sections:
+    """Every file's header is checked at once, so that a bad one does not turn up hours into the work."""
+
     def __init__(self, paths: list[Path], first: Stored):
         self.paths, self.shape, self.dtype = paths, (len(paths), *first.array.shape), first.array.dtype
+        if chunks := getattr(first.array, "chunks", None):
+            self.chunks = (1, *chunks)
+        for path in paths:
+            section = read_stored(path).array
+            if (section.shape, section.dtype.name) != (self.shape[1:], self.dtype.name):
+                raise InputError(
+                    f"{path} is {section.shape} {section.dtype.name}, but {min(paths).name} is {self.shape[1:]} "
+                    f"{self.dtype.name}. All sections must have one size and type."
+                )
 
     def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
-        return np.stack([self._window(path, index[1:]) for path in self.paths[index[0]]])
-
-    def _window(self, path: Path, index: tuple[slice, ...]) -> np.ndarray:
-        section = read_stored(path).array
-        if (section.shape, section.dtype.name) != (self.shape[1:], self.dtype.name):
-            raise InputError(
-                f"{path} is {section.shape} {section.dtype.name}, but {self.paths[0].name} is {self.shape[1:]} "
-                f"{self.dtype.name}. All sections must have one size and type."
-            )
-        with reading(str(path)):
-            return section[index]
+        windows = []
+        for path in self.paths[index[0]]:
+            with reading(str(path)):
+                windows.append(read_stored(path).array[index[1:]])
+        return np.stack(windows)
 
 
 def read(path: Path, dataset: None) -> Stored:
@@ -37,7 +42,8 @@ def read(path: Path, dataset: None) -> Stored:
     axes = (first.axes or "?").replace("z", "?") if first.array.shape[0] == 1 else first.axes or "z"
     if "z" in axes:
         raise InputError(f"{min(files)} is a stack, so {path} is not a folder of sections. Name one file in it.")
-    return Stored(_Sections(_in_order(path, files), first), f"z{axes}")
+    files = _in_order(path, files)
+    return Stored(_Sections(files, first), f"z{axes}", files=files)
 
 
 def _in_order(folder: Path, files: list[Path]) -> list[Path]:

@@ -34,11 +34,12 @@ _NANOMETRES = {
 class Stored:
     """An array as its file has it."""
 
-    array: Any  # Has `shape` and `dtype`, and gives an ndarray for a tuple of slices.
+    array: Any  # Has `shape` and `dtype`, and gives an ndarray for a tuple of slices. `chunks` are decoded whole.
     axes: str | None = None  # A letter of "tczyx" for each axis, "?" for one in doubt; None if the file names none.
     spacing: Sequence[float | None] = ()  # In nm, for the axes that are z, y or x, in their stored order.
     attributes: Mapping[str, Any] = field(default_factory=dict)
     dataset: str | None = None
+    files: Sequence[Path] = ()  # The files or folders that hold the voxels, if not all of the path that was opened.
     affine: np.ndarray | None = None  # NIfTI's map from i,j,k to millimetres.
 
 

@@ -18,19 +18,21 @@ class _Pages:
 
     def __init__(self, file: tifffile.TiffFile, series: tifffile.TiffPageSeries):
         self.file, self.series, self.shape, self.dtype = file, series, series.shape, series.dtype
+        if not series.keyframe.is_tiled:
+            self.chunks = [side if axis in "YXS" else 1 for axis, side in zip(series.axes, self.shape, strict=True)]
 
     def __del__(self) -> None:
         self.file.close()
 
     @cached_property
-    def _chunks(self) -> Any:
+    def _parts(self) -> Any:
         import zarr
 
         return zarr.open_array(self.series.aszarr(level=0), mode="r")
 
     def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
         is_whole = all(part.indices(size)[:2] == (0, size) for part, size in zip(index, self.shape, strict=True))
-        return self.series.asarray() if is_whole else self._chunks[index]
+        return self.series.asarray() if is_whole else self._parts[index]
 
 
 def read(path: Path, dataset: str | None) -> Stored:
@@ -63,6 +65,9 @@ def _check_complete(file: tifffile.TiffFile, series: tifffile.TiffPageSeries) ->
     promised = (file.imagej_metadata or {}).get("images", 1) * series.keyframe.size
     if series.size < promised or (series.dataoffset is None and any(page is None for page in series)):
         raise EOFError("some of its sections are missing")
+    last = file.pages[-1]
+    if max(map(sum, zip(last.dataoffsets, last.databytecounts, strict=True))) > file.filehandle.size:
+        raise EOFError("its last section is cut short")
     file.filehandle.seek(file.pages.next_page_offset or 0)
     if series.kind != "imagej" and file.filehandle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize):
         raise EOFError("its list of pages breaks off")

@@ -1,5 +1,6 @@
 """Predict volumes, from arrays or files, to arrays or files."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...datasets.formats import split_address
 from ...datasets.volume import Source, Volume, open_volume
 from ..networks.loading import load_model
 from ..networks.model import Model
@@ -28,7 +30,7 @@ def predict(
     chosen = Options(**options)
     ready = prepared(load_model(model), chosen)
     image = _open(ready, volume, chosen)
-    return run_job(ready, image, out, chosen, [image, *_files(model)])
+    return run_job(ready, image, out, chosen, [image, *_model_file(model)])
 
 
 def predict_many(
@@ -41,12 +43,15 @@ def predict_many(
     chosen = Options(**options)
     ready = prepared(load_model(model), chosen)
     outputs = name_outputs(volumes, out)
-    checked = (_open(ready, address, chosen) for address in outputs.values())  # One file is open at a time.
-    inputs = [*_files(model), *(f"{volume.path}:/{volume.dataset or ''}" for volume in checked)]
+    inputs: dict[Path, list[str | Path]] = defaultdict(list)  # By file, so that no output replaces another's input.
+    for address in outputs.values():
+        volume = _open(ready, address, chosen)
+        inputs[_file(address)].append(f"{volume.path}:/{volume.dataset or ''}")
     for number, (output, address) in enumerate(outputs.items(), 1):
         if len(outputs) > 1:
             log.info(f"Volume {number} of {len(outputs)}: {address}")
-        run_job(ready, _open(ready, address, chosen), output, chosen, inputs)
+        volume = _open(ready, address, chosen)
+        run_job(ready, volume, output, chosen, [volume, *_model_file(model), *inputs[_file(output)]])
     return list(outputs)
 
 
@@ -57,7 +62,11 @@ def _open(model: Model, source: Source, options: Options) -> Volume:
     return volume
 
 
-def _files(model: str | Path | Model) -> list[str | Path]:
+def _file(address: str) -> Path:
+    return split_address(address)[0].resolve()
+
+
+def _model_file(model: str | Path | Model) -> list[str | Path]:
     if isinstance(model, Model):
         return []
     return [Path(model) / "model.h5" if Path(model).is_dir() else Path(model)]

@@ -1,5 +1,6 @@
 """Exact tiling: one graph for the whole volume, of which each tile computes only what it needs."""
 
+from collections.abc import Sequence
 from math import ceil
 from pathlib import Path
 
@@ -15,14 +16,17 @@ from .predictor import Cost, Task
 
 
 class Exact:
-    """The graph's `input` is the volume with a mirrored margin, grown at the far faces to a legal size."""
+    """The graph's `input` is the volume with a mirrored margin, grown at the far faces to a legal size.
 
-    def __init__(self, network: Network, shape: Triple, settings: Settings):
+    `size` sets the input's size outright, for an imported network that was exported at one that is not legal.
+    """
+
+    def __init__(self, network: Network, shape: Triple, settings: Settings, size: Sequence[int] | None = None):
         geometry = network.geometry
         self.shape = triple(ceil(side / scale) for side, scale in zip(shape, geometry.scale, strict=True))
         self.grain = triple(ceil(step / scale) for step, scale in zip(geometry.stride, geometry.scale, strict=True))
         self.halo = triple((fov - 1) / scale for fov, scale in zip(geometry.fov, geometry.scale, strict=True))
-        self.input = Box.of(geometry.input_shape(self.shape), (-before for before, _ in geometry.margins))
+        self.input = Box.of(size or geometry.input_shape(self.shape), (-before for before, _ in geometry.margins))
         self.channels = network.output_channels
         image = ops.variable("image", (1, network.input_channels, *self.input.shape))
         self._program = Program({"output": network.build(image).output}, settings)

@@ -7,19 +7,20 @@ import h5py
 
 from ...datasets import description
 from ...datasets.formats import format_named, split_address
+from ...datasets.formats.stored import reading
 from ...datasets.volume import open_volume
 from ..errors import InputError
 
 
-def describe(subject: str | PathLike, **reading: Any) -> dict[str, Any]:
-    """Plain data about VOL, NET or MODEL. `reading` holds the keywords of `open_volume`."""
+def describe(subject: str | PathLike, **options: Any) -> dict[str, Any]:
+    """Plain data about VOL, NET or MODEL. `options` holds the keywords of `open_volume`."""
     if not _is_network(subject):
-        return description.describe(open_volume(subject, **reading))
-    if reading.get("axes") or reading.get("channels"):
+        return description.describe(open_volume(subject, **options))
+    if options.get("axes") or options.get("channels"):
         raise InputError(f"{subject} is a network, and --axes and --channels are for volumes. Leave them out.")
     from ..networks.summary import summarize
 
-    return summarize(fspath(subject), reading.get("voxel_size"))
+    return summarize(fspath(subject), options.get("voxel_size"))
 
 
 def _is_network(subject: str | PathLike) -> bool:
@@ -28,13 +29,11 @@ def _is_network(subject: str | PathLike) -> bool:
         return (path / "model.h5").exists()
     if format_named(path) is None:
         return path.suffix.lower() in (".toml", ".znn", ".onnx") or fspath(subject).isidentifier()
-    if dataset or format_named(path) != "hdf5":
+    if dataset or format_named(path) != "hdf5" or path.suffix == ".mat" or not path.exists():
         return False
     from ..networks.model import FORMAT
     from ..networks.original.checkpoint import is_checkpoint
 
-    try:
-        with h5py.File(path, "r") as file:
-            return str(file.attrs.get("format")) == FORMAT or is_checkpoint(file)
-    except OSError:  # Opening it as a volume will say what is wrong.
-        return False
+    with reading(str(path)), h5py.File(path, "r") as file:
+        is_model = str(file.attrs.get("format")) == FORMAT
+    return is_model or is_checkpoint(path)

@@ -12,6 +12,7 @@ import numpy as np
 from ...datasets.box import Box, Triple, sizes_text, triple
 from ...datasets.intensity import measure, normalized, warn_of_drift
 from ...datasets.output import Layout, open_output
+from ...datasets.spool import spooled
 from ...datasets.volume import SMALL, Volume
 from ..errors import InputError
 from ..networks.model import Model
@@ -47,7 +48,7 @@ def run_job(
         out, layout, {} if out is None else _job(model, volume, options), inputs, options.overwrite
     ) as output:
         if output.pending:
-            image = _image(model, volume, options)
+            image = _image(model, spooled(volume, output.folder), options)
             if out is not None:
                 log.info(f"Predicting {volume.name} in {tiling.count} tile(s) of {sizes_text(tiling.tile)}.")
             run_blocks(
@@ -72,7 +73,7 @@ def _predictor(model: Model, volume: Volume, options: Options) -> Predictor:
     if network.recurrent:
         predictor = Sweep(network, grid, settings)
     elif is_blended(model) and model.patch:
-        patch = Exact(network, triple(network.geometry.output_shape(model.patch)), settings)
+        patch = Exact(network, triple(network.geometry.output_shape(model.patch)), settings, model.patch)
         predictor = Blended(patch, grid, OVERLAP if options.overlap is None else options.overlap)
     else:
         predictor = Exact(network, grid, settings)

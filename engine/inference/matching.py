@@ -97,7 +97,10 @@ def _patch(model: Model, options: Options) -> tuple[int, ...]:
         )
     if model.fixed_size and tuple(wanted) != model.patch:
         raise InputError(f"The network runs only at its exported size, {model.patch}. Leave out --patch.")
-    patch = model.network.geometry.legal(wanted, "nearest")
+    geometry = model.network.geometry
+    if wanted[0] > 1 and geometry.fov[0] == 1 and (model.patch is None or model.patch[0] == 1):
+        raise InputError(f"A 2D network takes its statistics from one section. Give --patch 1,{wanted[1]},{wanted[2]}.")
+    patch = model.patch if tuple(wanted) == model.patch else geometry.legal(wanted, "nearest")
     if patch != tuple(wanted):
         log.warning(f"The network cannot take a patch of {sizes_text(wanted)}. Using the nearest size that it can.")
     cause = "runs at one size only" if model.fixed_size else "takes statistics over each patch"

@@ -183,6 +183,10 @@ def test_blending_is_a_weighted_mean_on_a_fixed_grid(tile):
 
 def test_one_patch_is_the_networks_own_answer():
     close(predict(INSTANCE, IMAGE, patch=IMAGE.shape), instance(IMAGE))
+    odd = model_of(*UNET.network.layers[:3], layers.Resize(name="up", inputs=("b", "a")), patch=IMAGE.shape)
+    small = correlate(pooled(correlate(IMAGE[None], odd, "a", SAME)), odd, "b", SAME)
+    nearest = (np.ceil((np.arange(n) + 0.5) * (n // 2) / n - 1).astype(int) for n in IMAGE.shape)
+    close(predict(replace(odd, fixed_size=True), IMAGE), small[:, *np.ix_(*nearest)])
     close(predict(INSTANCE, IMAGE[:3, :8, :8]), instance(IMAGE[[0, 1, 2, 2], :8, :8])[:, :3])
 
 

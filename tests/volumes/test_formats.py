@@ -1,5 +1,7 @@
 import json
+import os
 import tracemalloc
+from dataclasses import replace
 
 import h5py
 import mrcfile
@@ -10,6 +12,7 @@ import tifffile
 import zarr
 from PIL import Image
 from znn.datasets.box import Box
+from znn.datasets.spool import spooled
 from znn.datasets.volume import open_volume
 from znn.datasets.wildcard import expand
 from znn.engine.errors import InputError
@@ -174,14 +177,38 @@ def test_faults_in_a_folder_name_the_section(tmp_path):
     with pytest.raises(InputError, match="section 3 is missing"):
         open_volume(sections(tmp_path / "gap", numbers=(1, 2, 4, 5, 6)))
     folder = sections(tmp_path / "bad")
-    (folder / "run2_s12.tif").write_bytes(b"II*\0")
     volume = open_volume(folder)
+    (folder / "run2_s12.tif").write_bytes(b"II*\0")
     np.testing.assert_array_equal(volume.read(Box.of((4, 7, 11)))[0], VOXELS[:4])
     with pytest.raises(InputError, match=r"run2_s12\.tif"):
         volume.read()
+    with pytest.raises(InputError, match=r"run2_s12\.tif"):
+        open_volume(folder)
+    tifffile.imwrite(folder / "run2_s12.tif", VOXELS[0, 1:])
+    with pytest.raises(InputError, match="one size"):
+        open_volume(folder)
     tifffile.imwrite(folder / "mask_8.tif", VOXELS[0])
     with pytest.raises(InputError, match="mixes files"):
         open_volume(folder)
+
+
+def test_a_spool_decodes_each_section_once(tmp_path):
+    volume, decoded = open_volume(sections(tmp_path / "pngs", ".png")), []
+    spool = spooled(replace(volume, fetch=lambda box: decoded.append(box.start[0]) or volume.fetch(box)), tmp_path)
+    for box in volume.box.blocks((1, 3, 4)):
+        box = box.grow((0, 0, 0), (1, 1, 1)).intersect(volume.box)
+        np.testing.assert_array_equal(spool.read(box)[0], VOXELS[box.slices])
+    assert decoded == [0, 1, 2, 3, 4]
+
+
+def test_a_large_folders_fingerprint_heeds_only_its_sections(tmp_path, monkeypatch):
+    monkeypatch.setattr("znn.datasets.volume.SMALL", 0)
+    folder = sections(tmp_path / "tiffs")
+    before = open_volume(folder).fingerprint()
+    (folder / "prediction.h5").touch()
+    assert open_volume(folder).fingerprint() == before
+    os.utime(folder / "run2_s9.tif", (1, 1))
+    assert open_volume(folder).fingerprint() != before
 
 
 def test_a_huge_dataset_is_read_lazily(tmp_path):
