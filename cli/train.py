@@ -13,7 +13,8 @@ def _option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
 
 
-Volumes, Text = list[str] | None, str | None
+Volumes = list[str] | None
+Text = str | None
 DATA, LABELS, RUN, NETWORK, DESCENT = "Data", "Meaning of the labels", "Run", "Network and patches", "Descent"
 
 
@@ -81,8 +82,8 @@ def train(
     if files and files[0].suffix.lower() == ".cfg":
         from ..engine.legacy.api import train_config
 
-        if "seed" in flags and "weights" not in flags:
-            raise typer.BadParameter("with a .cfg file, name starting weights with -s.", param_hint="--seed")
+        if "seed" in flags:
+            raise typer.BadParameter("a .cfg file takes none. Name starting weights with -s.", param_hint="--seed")
         train_config(files[0], seed=flags.pop("weights", None), **flags)
     else:
         from ..engine.training.api import train

@@ -33,7 +33,8 @@ def stacked(volumes: Sequence[Volume]) -> Volume:
         return first
     shape = (sum(volume.shape[0] for volume in volumes), *first.shape[1:])
     dtype = np.result_type(*(volume.dtype for volume in volumes))
-    return replace(first, shape=shape, dtype=dtype, fetch=lambda box: np.concatenate([v.fetch(box) for v in volumes]))
+    whole = replace(first, shape=shape, dtype=dtype, view=" ".join(volume.fingerprint() for volume in volumes))
+    return replace(whole, fetch=lambda box: np.concatenate([volume.fetch(box) for volume in volumes]))
 
 
 def place(image: Volume, labels: Labels, offset: Sequence[int] | str | None) -> Triple:
@@ -48,18 +49,18 @@ def place(image: Volume, labels: Labels, offset: Sequence[int] | str | None) -> 
             (outer - 1) // 2 - (inner - 1) // 2 for outer, inner in zip(image.shape[1:], label.shape[1:], strict=True)
         ]
     elif offset is None and label.box != image.box:
-        if not (np.shape(label.attributes.get("offset")) == (3,) and "resolution" in label.attributes):
+        if not (np.shape(label.attributes.get("offset", 0)) == (3,) and "resolution" in label.attributes):
             raise InputError(
-                f"The image {image.name} is {sizes_text(image.box.shape)}, but the label {label.name} is {sizes_text(label.box.shape)}. "
-                "If the label is a crop, say where it lies with --label-offset Z,Y,X."
+                f"The image {image.name} is {sizes_text(image.box.shape)}, but the label {label.name} is "
+                f"{sizes_text(label.box.shape)}. If it is a crop, say where it lies with --label-offset Z,Y,X."
             )
         distance = np.subtract(label.attributes["offset"], image.attributes.get("offset", 0))
         offset = np.rint(distance / label.attributes["resolution"]).tolist()
     start = triple(offset or (0, 0, 0))
     if not image.box.contains(label.box.shift(start)):
         raise InputError(
-            f"The label {label.name} would lie at {label.box.shift(start)}, outside the image's {sizes_text(image.box.shape)}. "
-            "Check --label-offset."
+            f"The label {label.name} would lie at {label.box.shift(start)}, outside the image's "
+            f"{sizes_text(image.box.shape)}. Check --label-offset."
         )
     return start
 

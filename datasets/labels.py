@@ -72,7 +72,7 @@ class Survey:
         return Survey(self.positions[chosen], self.values[chosen], self.weights[chosen])
 
     def inside(self, box: Box) -> np.ndarray:
-        return ((self.positions >= box.start) & (self.positions < box.stop)).all(axis=1)
+        return np.logical_and.reduce((self.positions >= box.start) & (self.positions < box.stop), axis=1)
 
     def counts(self) -> dict[int, float]:
         """The number of voxels of each value, in rising order of value."""

@@ -1,7 +1,8 @@
 """Random augmented patches. Each depends only on the seed and its index, so on no worker and no earlier patch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ..engine.errors import InputError
 from . import warp
 from .augment import Augmenter
-from .box import Box, Triple, sizes_text
+from .box import Box, Triple, sizes_text, triple
 from .examples import Example
 from .targets import Affinities, Classes, Targets
 
@@ -49,19 +50,20 @@ class Sampler:
     ) -> None:
         self.targets, self.window, self.augmenter = targets, window, augmenter
         self.seed, self.balance, self.mirror = seed, balance, mirror
-        sizes = np.cumsum([np.prod(each.image.shape) + np.prod(each.labels.volume.shape) for each in examples])
-        self.readers = [_Reader(each, size <= IN_MEMORY) for each, size in zip(examples, sizes, strict=True)]
         self.counts = [targets.count_all(each.labels) if balance == "global" else None for each in examples]
         self.owners = np.repeat(np.arange(len(examples)), [len(each.survey.weights) for each in examples])
         self.anchors = np.concatenate([each.survey.positions for each in examples])
         self.chances = np.cumsum(self._chances(examples))
         self.labelled = window.output.grow(*targets.reach)
-        self.frame = Box(tuple(np.minimum(self.labelled.start, 0)), tuple(np.maximum(self.labelled.stop, window.input)))
+        self.frame = Box(
+            triple(np.minimum(self.labelled.start, 0)), triple(np.maximum(self.labelled.stop, window.input))
+        )
+        self.readers = list(self._readers(examples))
         for each in examples:
             if not mirror and not each.image.box.contains(Box.of(window.input)):
                 raise InputError(
-                    f"{each.image.name} is {sizes_text(each.image.box.shape)}, too small for a patch of {sizes_text(window.input)}. "
-                    "Use a smaller patch, or allow mirroring."
+                    f"{each.image.name} is {sizes_text(each.image.box.shape)}, too small for a patch of "
+                    f"{sizes_text(window.input)}. Use a smaller patch, or allow mirroring."
                 )
 
     def __getitem__(self, index: int) -> Patch:
@@ -85,7 +87,18 @@ class Sampler:
         target, mask = self.targets.encode(labels, known, inner)
         weight = self.targets.weigh(target, mask, self.balance, self.counts[self.owners[anchor]])
         dense = target, weight, labels[:, *inner.slices], known[inner.slices]
-        return Patch(image, *(array[..., *(slice(None, None, step) for step in self.window.step)] for array in dense))
+        z, y, x = self.window.step
+        return Patch(image, *(array[..., ::z, ::y, ::x] for array in dense))
+
+    def _readers(self, examples: Sequence[Example]) -> Iterator["_Reader"]:
+        """Examples are held in memory while there is room. Of a large image, that is the part round its labels."""
+        spacing, room = np.array(self.augmenter.spacing), IN_MEMORY
+        sides = np.array(self.frame.shape)
+        reach = np.minimum((sides * spacing).max() / spacing, sides.max()) * 1.5 + 8
+        for each in examples:
+            near = each.labels.volume.box.shift(each.offset).grow(reach).intersect(each.image.box)
+            room -= each.image.shape[0] * near.size + prod(each.labels.volume.shape)
+            yield _Reader(each, near if room >= 0 else None)
 
     def _chances(self, examples: Sequence[Example]) -> np.ndarray:
         """How often each anchor is drawn."""
@@ -115,19 +128,17 @@ class Sampler:
 
 
 class _Reader:
-    """Warps an example's image and labels, from memory if they were `loaded`."""
+    """Warps an example's image and labels, from memory if `near` says what part of the image to load."""
 
-    def __init__(self, example: Example, loaded: bool) -> None:
-        self.example = example
-        self.whole_image = self._image(example.image.box) if loaded else None
-        self.whole_labels = self._labels(example.labels.volume.box) if loaded else None
+    def __init__(self, example: Example, near: Box | None) -> None:
+        self.example, self.near = example, near
+        self.near_image = self._image(near) if near else None
+        self.whole_labels = self._labels(example.labels.volume.box) if near else None
 
     def image(self, grid: np.ndarray, part: Box) -> np.ndarray:
-        grid = grid + self.example.offset
-        if self.whole_image is not None:
-            return warp.interpolate(self.whole_image, grid, part.start, part.shape)
-        box = _bounds(grid)
-        return warp.interpolate(self._image(box), grid - box.start, part.start, part.shape)
+        box = self.near or _bounds(grid).shift(self.example.offset)
+        block = self._image(box) if self.near_image is None else self.near_image
+        return warp.interpolate(block, grid + np.subtract(self.example.offset, box.start), part.start, part.shape)
 
     def labels(self, grid: np.ndarray, part: Box, smooth: bool) -> tuple[np.ndarray, np.ndarray]:
         if self.whole_labels is not None:

@@ -82,10 +82,7 @@ class Classes(Targets):
 
 @dataclass(frozen=True)
 class Affinities(Targets):
-    """1 where voxel v and v + offset belong to one object. An edge is known if both its ends are.
-
-    The target tells background from boundaries while it is weighed: see `encode`.
-    """
+    """1 where voxel v and v + offset belong to one object. An edge is known if both its ends are."""
 
     offsets: tuple[Triple, ...] = ()
 

@@ -27,7 +27,7 @@ def train(config: str | Path | Config | None = None, **settings: Any) -> Model:
     """
     started = time.monotonic()
     if isinstance(config, Config):
-        config, settings = None, dict(config) | settings
+        settings, config = dict(config) | settings, None
     asked = make_config(config, **settings)
     folder = Folder(asked.out)
     with folder.claimed():

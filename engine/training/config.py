@@ -153,6 +153,8 @@ class Config(_Table):
                 raise InputError(f"Give either {first} or {second}, not both.")
         if self.schedule != "step" and self.anneal_factor != 1:
             raise InputError("anneal_factor belongs to schedule = 'step'. Set that too, or leave it out.")
+        if self.validation and self.holdout not in (0, Config.model_fields["holdout"].default):
+            raise InputError("Give either validation volumes or a share to hold out, not both.")
         if self.loss == ():
             raise InputError("loss is empty. Name a loss, or leave it out.")
         return self

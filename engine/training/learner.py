@@ -1,7 +1,7 @@
 """One step of training: a batch of patches through the loss and the optimiser."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import count
@@ -59,7 +59,7 @@ class Learner:
         settings = Settings(config.dtype, config.threads, config.algorithm, config.profile)
         self.descent = Descent(loss, network.weights, network.statistics, updates, optimizer, settings)
 
-    def batches(self, first: int, workers: int) -> Iterator[Batch]:
+    def batches(self, first: int, workers: int) -> Generator[Batch, None, None]:
         """The batches of the steps from `first` on, made ahead of need."""
         with ThreadPoolExecutor(workers) as pool:
             ahead = deque(pool.submit(make_batch, self.recipe, first + n) for n in range(workers))

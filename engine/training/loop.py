@@ -89,7 +89,7 @@ class Loop:
         kept = f"{self.folder.model} is the last good model" if self.folder.model.exists() else "No model was saved"
         return InputError(
             f"Training diverged at step {self.budget.step + 1:,}: {cause}. {kept}. "
-            f"Train with a lower --rate than {self.config.rate:g}."
+            f"Start a new run with a lower --rate than {self.config.rate:g}."
         )
 
 
@@ -97,8 +97,8 @@ class Loop:
 def _deferred_signals() -> Iterator[list[int]]:
     """List Ctrl-C and SIGTERM as they come, and let the first take its usual course after the block."""
     caught: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    numbers = tuple(number for number in numbers if signal.getsignal(number) not in (None, signal.SIG_IGN))
+    numbers = [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
+    numbers = [number for number in numbers if signal.getsignal(number) not in (None, signal.SIG_IGN)]
     usual = {number: signal.signal(number, lambda number, _: caught.append(number)) for number in numbers}
     try:
         yield caught

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...datasets import holdout
+from ...datasets.box import sizes_text
 from ...datasets.examples import Example, common_voxel_size, judge_spacing, place, stacked
 from ...datasets.intensity import DEFAULT_RULE, check_rule, measure, normalized
 from ...datasets.labels import Labels, as_ids, listed, survey
@@ -21,7 +22,9 @@ from .config import Config, Labelled
 MANY_IDS = 24
 MAX_CLASSES = 256
 THIN = 8
-"""Volumes of fewer sections are taken one section at a time."""
+"""Volumes of fewer sections are treated as serial sections, this many times as thick as a voxel is wide."""
+FLAT = 1000
+"""The relative thickness that stands for 2D images."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ def gather(config: Config, start: Model | None) -> Material:
     if start and not (config.normalize or start.normalize):
         raise InputError(f"{config.net} does not say how its input was normalised. Give that rule with --normalize.")
     rule = check_rule(config.normalize or (start and start.normalize) or DEFAULT_RULE)
-    task = config.task or _implied_task(config) or (start and start.task)
+    task = config.task or _implied_task(config) or (start.task if start else None)
     opened = [_open(entry, config, task) for entry in (*config.volumes, *config.validation)]
     _require_alike([image for image, *_ in opened])
     _require_alike([labels.volume for _, labels, _ in opened])
@@ -54,8 +57,9 @@ def gather(config: Config, start: Model | None) -> Material:
         anchors = survey(labels, discrete=task != "values", refuse_blurred=task != "affinities")
         examples.append(Example(image, labels, offset, anchors, normalized(image, intensities, config.dtype)))
         summaries.append(intensities.summary)
-        volumes = filter(None, (image, labels.volume, labels.mask))
-        fingerprints += [(volume.name, f"{volume.fingerprint()} {volume.voxel_size} {offset}") for volume in volumes]
+        for role, volume in {"image": image, "label": labels.volume, "mask": labels.mask}.items():
+            if volume:
+                fingerprints.append((f"the {role} ({volume.name})", f"{volume.fingerprint()} {voxel_size} {offset}"))
     training, own = examples[: len(config.volumes)], examples[len(config.volumes) :]
     counts: Counter = sum((Counter(example.survey.counts()) for example in training), Counter())
     task = _settle_task(config, task, counts)
@@ -82,7 +86,7 @@ def _open(entry: Labelled, config: Config, task: str | None) -> tuple[Volume, La
             raise InputError(f"The images are named {list(sources)}, but the network's inputs are {list(inputs)}.")
         sources = [source for name in inputs for source in _as_list(sources[name])]
     image = stacked([open_volume(source, config.axes, config.voxel_size) for source in _as_list(sources)])
-    image = open_volume(image, channels=config.channels).loaded(1 << 25)
+    image = open_volume(image, channels=config.channels)
     spatial = config.axes and config.axes.lower().replace("c", "")
     label = open_volume(entry.label, config.axes if task == "values" else spatial)
     mask = None if entry.mask is None else open_volume(entry.mask, spatial)
@@ -144,11 +148,11 @@ def _classes(counts: Counter, validation: Sequence[Example], start: Model | None
 
 def _spacing(examples: Sequence[Example], voxel_size: tuple[float, ...] | None) -> tuple[float, ...]:
     spacing = np.array(voxel_size or np.median([judge_spacing(example) for example in examples[:9]], axis=0))
-    if max(example.image.shape[1] for example in examples) < THIN:
-        spacing[0] = 1000 * spacing.min()
+    if (depth := max(example.image.shape[1] for example in examples)) < THIN:
+        spacing[0] = max(spacing[0], (THIN if depth > 1 else FLAT) * spacing[1:].min())
     elif not voxel_size:
         log.info(
-            f"The voxel size is unknown. Judging by the image, a step along z is {spacing[0]:g} times one along x. "
+            f"The voxel size is unknown. Judging by the image, its sides are as {sizes_text(spacing)}. "
             "Say otherwise with --voxel-size Z,Y,X."
         )
     return tuple((spacing / spacing.min()).tolist())

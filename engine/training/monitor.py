@@ -33,7 +33,8 @@ class Monitor:
             log.warning("The network's output is coarser than the labels, so this run has no validation.")
             self.parts = []
         self.history: dict[str, Any] = {"losses": [], "every": 1, "scores": [], "latest": {}, "segmentation": {}}
-        self.reserve = 0.0  # Seconds to keep for the last validation.
+        # Seconds to keep for the last validation: a guess, until one has been timed.
+        self.reserve = min(2e-6 * sum(box.size for _, box in self.parts), 6 * (self.config.minutes or 0))
         self._losses: list[float] = []
         self._views: list[View] = []
         self._smooth = float("nan")

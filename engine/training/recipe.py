@@ -1,15 +1,15 @@
 """The defaults: a network, patches and an optimiser that suit the data and the budget. No timing shapes them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import ceil, prod
 from typing import Any
 
 import numpy as np
 
 from ...datasets.augment import Augmenter, is_sectioned
-from ...datasets.box import Box, Triple, sizes_text, triple
+from ...datasets.box import Box, sizes_text, triple
 from ...datasets.labels import listed
-from ...datasets.sampling import Sampler, Window
+from ...datasets.sampling import Sampler
 from ...datasets.targets import Affinities, Classes, Targets
 from ..analysis.edges import NEAREST
 from ..errors import InputError
@@ -21,16 +21,17 @@ from ..networks.presets import PRESETS
 from ..progress import log
 from .config import Config
 from .losses import ON_LOGITS
-from .material import Material
+from .material import FLAT, Material
+from .patch_size import choose_patch, window_of
 
 CHOSEN = ("task", "normalize", "offsets", "widths", "patch", "batch", "augment", "loss", "rate", "weight_decay")
 """The settings that are chosen here unless they are given."""
 DEFAULT_MINUTES = 10.0
 STEPS_A_MINUTE = 1000
 """How a budget of steps compares to one of minutes."""
-TIERS = (
+TIERS: tuple[tuple[float, tuple[int, ...], int], ...] = (
     (3, (16, 32, 64), 65_000),
-    (40, (16, 32, 64, 128), 140_000),
+    (40, (16, 32, 64, 128), 100_000),
     (300, (32, 64, 128, 256), 420_000),
     (np.inf, (32, 64, 128, 256), 1_000_000),
 )
@@ -73,13 +74,16 @@ class Recipe:
 def devise(config: Config, material: Material, start: Model | None) -> Recipe:
     _refuse_misplaced(config, material.task)
     minutes = config.steps / STEPS_A_MINUTE if config.steps else config.minutes or DEFAULT_MINUTES
-    widths, voxels = next(tier[1:] for tier in TIERS if minutes < tier[0])
+    usual, voxels = next(tier[1:] for tier in TIERS if minutes < tier[0])
     is_preset = start is None and str(config.net).lower() in PRESETS
-    widths = config.widths or (widths if is_preset and str(config.net).lower() == "unet" else None)
+    is_unet = is_preset and str(config.net).lower() == "unet"
+    widths = config.widths or (usual if is_unet else None)
     given = None if is_preset else load_network(start or config.net, seed=config.seed)
     targets = _targets(config, material, start, given)
     loss = config.loss or _loss(material, targets)
     options: dict[str, Any] = {"widths": widths} if widths else {}
+    if is_unet and is_sectioned(material.spacing) and widths:
+        options["cubic_from"] = _cubic_from(material, len(widths))
     network = load_network(
         given or config.net,
         material.training[0].image.shape[0],
@@ -96,12 +100,12 @@ def devise(config: Config, material: Material, start: Model | None) -> Recipe:
         last = Activation(name="units", inputs=network.outputs, function="linear", args=(scale, mean))
         network = Network(network.inputs, [*network.layers, last], (), network.arrays)
 
-    patch = _patch(config, material, network, start, voxels)
+    patch = choose_patch(config, material, network, start, voxels // 2)
     batch = config.batch or int(np.clip(round(voxels / prod(patch)), 2 if network.statistics else 1, 8))
     posed = len(material.training) > 2 and all(each.image.box.size <= SPECIMEN for each in material.training)
     augment = _augmentations(material, posed) if config.augment is None else config.augment
     augmenter = Augmenter(augment, material.spacing, 0.3 if posed else np.pi)
-    window = _window(network, patch)
+    window = window_of(network, patch)
     sampler = Sampler(material.training, targets, window, augmenter, config.seed, config.balance, config.mirror)
     # Trained weights, and layers with no normalisation between them, need gentler steps.
     rate = 0.01 if config.optimizer == "sgd" else 4e-3 if network.statistics and not start else 5e-4
@@ -122,7 +126,9 @@ def devise(config: Config, material: Material, start: Model | None) -> Recipe:
     model = Model(
         network,
         material.task,
-        classes=(targets.values or (1, 0)) if isinstance(targets, Classes) else None,
+        classes=(targets.values or ((1, 0) if targets.channels == 2 else (0, 1)))
+        if isinstance(targets, Classes)
+        else None,
         offsets=offsets,
         normalize=material.rule,
         intensities=material.intensities,
@@ -130,8 +136,6 @@ def devise(config: Config, material: Material, start: Model | None) -> Recipe:
         patch=patch,
         fixed_size=bool(start and start.fixed_size),
     )
-    if targets.channels == 1 and config.boundary:
-        model = replace(model, classes=(0, 1))
     return Recipe(config.model_copy(update=chosen), model, sampler, batch, scale)
 
 
@@ -165,6 +169,13 @@ def _targets(config: Config, material: Material, start: Model | None, given: Net
             "Each of the offsets must differ from the others and from 0,0,0, and reach at most 256 voxels."
         )
     return Affinities(len(offsets), tuple(map(triple, offsets)))
+
+
+def _cubic_from(material: Material, levels: int) -> int | None:
+    """The first level with kernels along z, in serial sections. Affinities need those; classes gain little."""
+    if material.task == "affinities" and material.spacing[0] < FLAT:
+        return min(1, levels - 1)
+    return levels if material.spacing[0] >= 2 ** (levels - 1) else None
 
 
 def _loss(material: Material, targets: Targets) -> tuple[Any, ...]:
@@ -211,52 +222,3 @@ def _augmentations(material: Material, posed: bool) -> tuple[Any, ...]:
         return geometry[:1] + geometry[4:]
     sections = ("misalign", "missing") if is_sectioned(material.spacing) else ()
     return (*geometry, "intensity", "gamma", "noise", "blur", *sections)
-
-
-def _patch(config: Config, material: Material, network: Network, start: Model | None, voxels: int) -> Triple:
-    geometry = network.geometry
-    if start and start.fixed_size and start.patch:
-        wanted, patch = config.patch, start.patch
-    elif config.output_patch:
-        wanted = patch = geometry.input_shape(config.output_patch)
-    elif wanted := config.patch or (start.patch if start and network.patch_statistics else None):  # type: ignore[assignment]
-        patch = geometry.legal(wanted, "nearest")
-    else:
-        patch = _grown_patch(material, network, voxels // 2)
-    if wanted and tuple(wanted) != patch:
-        log.warning(
-            f"The network cannot take a patch of {sizes_text(wanted)}. Using the nearest size, {sizes_text(patch)}."
-        )
-    return triple(patch)
-
-
-def _grown_patch(material: Material, network: Network, voxels: int) -> tuple[int, ...]:
-    """A patch of about so many voxels, whose output is shaped like the field of view and fits in the labels."""
-    geometry = network.geometry
-    room = np.median([example.labels.volume.shape[1:] for example in material.training], axis=0)
-    view = np.array(geometry.fov, float)
-    if network.recurrent:
-        view[0] = max(view[0], view.max() / 2, 8)
-    largest = np.minimum(room, np.where(view > 1, np.maximum(1.5 * view, 32), 1 if view.max() > 1 else 32))
-    patch = np.array(geometry.smallest)
-    while True:
-        output = np.array(geometry.output_shape(patch.tolist()))
-        axes = np.flatnonzero((output + np.array(geometry.stride) / 2 <= largest) & (output < 4096))
-        if not len(axes) or not geometry.dense:
-            return triple(patch)
-        axis = min(axes[::-1], key=lambda axis: output[axis] / view[axis])
-        if patch.prod() * (1 + geometry.stride[axis] / 2 / patch[axis]) > voxels and output.prod() >= 4096:
-            return triple(patch)
-        patch[axis] += geometry.stride[axis]
-
-
-def _window(network: Network, patch: Triple) -> Window:
-    geometry = network.geometry
-    output = geometry.output_shape(patch)
-    if any(scale.denominator > 1 for scale in geometry.scale):
-        raise InputError(
-            "The network's output is finer than its input, so labels cannot match it. End it a level lower."
-        )
-    step = triple(geometry.scale)
-    span = [(n - 1) * by + 1 for n, by in zip(output, step, strict=True)]
-    return Window(patch, Box.of(span, [(n - covered) // 2 for n, covered in zip(patch, span, strict=True)]), step)

@@ -1,0 +1,58 @@
+"""The size of the patches that a network trains on."""
+
+import numpy as np
+
+from ...datasets.box import Box, Triple, sizes_text, triple
+from ...datasets.sampling import Window
+from ..errors import InputError
+from ..networks.model import Model
+from ..networks.network import Network
+from ..progress import log
+from .config import Config
+from .material import Material
+
+
+def choose_patch(config: Config, material: Material, network: Network, start: Model | None, voxels: int) -> Triple:
+    """The network's input size: as asked if it is legal, and else of about so many voxels."""
+    geometry = network.geometry
+    wanted = geometry.input_shape(config.output_patch) if config.output_patch else config.patch
+    if start and start.patch and (start.fixed_size or (network.patch_statistics and not wanted)):
+        patch = start.patch
+    else:
+        patch = geometry.legal(wanted, "nearest") if wanted else _grown_patch(material, network, voxels)
+    if wanted and tuple(wanted) != patch:
+        log.warning(f"The network cannot take a patch of {sizes_text(wanted)}. Using the nearest, {sizes_text(patch)}.")
+    return triple(patch)
+
+
+def _grown_patch(material: Material, network: Network, voxels: int) -> tuple[int, ...]:
+    """A patch of about so many voxels, whose output is shaped like the field of view and fits in the labels."""
+    geometry = network.geometry
+    room = np.median([example.labels.volume.shape[1:] for example in material.training], axis=0)
+    view = np.array(geometry.fov, float)
+    if network.recurrent:
+        view[0] = max(view[0], view.max() / 2, 8)
+    largest = np.minimum(room, np.where(view > 1, np.maximum(1.25 * view, 32), 1 if view.max() > 1 else 32))
+    patch = np.array(geometry.smallest)
+    while True:
+        output = np.array(geometry.output_shape(patch.tolist()))
+        axes = np.flatnonzero((output + np.array(geometry.stride) / 2 <= largest) & (output < 4096))
+        if not len(axes) or not geometry.dense:
+            return triple(patch)
+        axis = min(axes[::-1], key=lambda axis: output[axis] / view[axis])
+        if patch.prod() * (1 + geometry.stride[axis] / 2 / patch[axis]) > voxels and output.prod() >= 4096:
+            return triple(patch)
+        patch[axis] += geometry.stride[axis]
+
+
+def window_of(network: Network, patch: Triple) -> Window:
+    """Where in a patch the network's output lies."""
+    geometry = network.geometry
+    output = geometry.output_shape(patch)
+    if any(scale.denominator > 1 for scale in geometry.scale):
+        raise InputError(
+            "The network's output is finer than its input, so labels cannot match it. End it a level lower."
+        )
+    step = triple(map(int, geometry.scale))
+    span = [(n - 1) * by + 1 for n, by in zip(output, step, strict=True)]
+    return Window(patch, Box.of(span, [(n - covered) // 2 for n, covered in zip(patch, span, strict=True)]), step)
