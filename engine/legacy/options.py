@@ -43,7 +43,7 @@ class Options:
         if not self.parser.has_section(section):
             raise InputError(f"Neither {self.path} nor its fdata_spec has a section [{section}]. Add it.")
         try:
-            value = self.parser.get(section, key, fallback="") or default
+            value = self.parser.get(section, key, fallback="").strip("\"'") or default
         except configparser.Error as error:
             raise self.fault(key, f"cannot be read: {error}", section) from error
         if value is None:

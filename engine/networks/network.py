@@ -52,6 +52,7 @@ class Network:
         seed: int = 0,
     ) -> None:
         self.inputs, self.layers = dict(inputs), tuple(layers)
+        self._by_name = {layer.name: layer for layer in self.layers}
         if not (self.inputs and 0 < len(self.all_layers) <= MAX_LAYERS):
             raise InputError(f"A network needs an input and 1 to {MAX_LAYERS} layers; this has {len(self.all_layers)}.")
         self.outputs = tuple(outputs) or (self.layers[-1].name,)
@@ -117,7 +118,7 @@ class Network:
         return tuple(self.layer(name).inputs[0] for name in self.outputs) if self.function else self.outputs
 
     def layer(self, name: str) -> Any:
-        return next(layer for layer in self.layers if layer.name == name)
+        return self._by_name[name]
 
     def build(
         self,
@@ -168,10 +169,9 @@ class Network:
         return {name: ops.take(x, c=slice(stop - count, stop)) for (name, count), stop in stops}
 
     def _check_sizes(self) -> None:
-        names = [layer.name for layer in self.layers]
         for name in self.outputs:
-            if name not in names:
-                raise InputError(f"The output '{name}' is no layer. {suggest(name, names)}")
+            if name not in self._by_name:
+                raise InputError(f"The output '{name}' is no layer. {suggest(name, self._by_name)}")
         for name, width in self.widths.items():
             if not 0 < width <= MAX_CHANNELS:
                 raise base.LayerError(name, f"it has {width} channels, but must have 1 to {MAX_CHANNELS}.")
