@@ -140,7 +140,8 @@ class Module:
                 return xs[0][:, layer.start : layer.stop]
             case L.Crop():
                 sides = zip(xs[0].shape[2:], xs[-1].shape[2:], self._space(layer.margins), strict=True)
-                return xs[0][..., *(slice((n - m) // 2 + a, (n - m) // 2 + m - b) for n, m, (a, b) in sides)]
+                kept = [slice((n - m) // 2 + a, (n - m) // 2 + m - b) for n, m, (a, b) in sides]
+                return xs[0][(slice(None), slice(None), *kept)]
             case L.Pad():
                 mode = {"zeros": "constant", "edge": "replicate"}.get(layer.mode, layer.mode)
                 return self._pad(xs[0], layer.padding, mode=mode)

@@ -209,6 +209,8 @@ REFUSED = {
     "NaN": lambda g: g.Conv("x", np.full((1, 4, 1, 1, 1), np.nan)),
     "are needed": lambda g: g.conv("x", 3, 2, (1, 1, 1)),
     "malformed": lambda g: g.MaxPool("x"),
+    "65,536 channels": lambda g: g.Pad("x", [0, 10**12] + [0] * 8),
+    "voxels a side": lambda g: g.Pad("x", [0] * 9 + [10**12], mode="edge"),
     "over the limit": lambda g: g.Add("x", g.ConstantOfShape([10**5, 10**5])),
 }
 

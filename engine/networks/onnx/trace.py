@@ -10,10 +10,11 @@ import numpy as np
 
 from ... import ops
 from ...errors import InputError
+from ..geometry import MAX_FIELD
 from ..layers import Activation, Constant, Layer, LayerError
 from ..layers.base import Scope
 from ..layers.span import Frame, Span
-from ..network import MAX_LAYERS
+from ..network import MAX_CHANNELS, MAX_LAYERS
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,9 @@ class Trace:
         name = self._name(settings.get("function", kind.type))
         try:
             layer = kind(name=name, inputs=tuple(x.name for x in xs), **settings)
-            node = self._build(layer, xs, arrays or {})
             frame = layer.frame(*(x.frame for x in xs))
+            self._check_limits(layer.width(*(x.channels for x in xs)), frame)
+            node = self._build(layer, xs, arrays or {})
         except LayerError as error:
             raise InputError(str(error).partition(": ")[2]) from error  # The file does not know the layer's name.
         rank = max((len(x.view) for x in xs), default=2)
@@ -123,11 +125,16 @@ class Trace:
         self._counts[kind] += 1
         return f"{kind}{self._counts[kind]}"
 
+    def _check_limits(self, channels: int, frame: Frame) -> None:
+        side = max((span.length(n) for span, n in zip(frame, self.tensors[0].size, strict=True) if span), default=1)
+        if channels > MAX_CHANNELS or side > MAX_FIELD:
+            raise InputError(
+                f"its output is over the limit of {MAX_CHANNELS:,} channels or {MAX_FIELD:,} voxels a side."
+            )
+
     def _build(self, layer: Layer, xs: Sequence[Tensor], arrays: Mapping[str, np.ndarray]) -> ops.Node:
-        channels = [x.channels for x in xs]
-        layer.width(*channels)
         variables = {}
-        for key, parameter in layer.parameters(*channels).items():
+        for key, parameter in layer.parameters(*(x.channels for x in xs)).items():
             if arrays[key].shape != parameter.shape:
                 raise InputError(f"its {key} has {arrays[key].size} values, but {prod(parameter.shape)} are needed.")
             self.arrays[f"{layer.name}.{key}"] = arrays[key]

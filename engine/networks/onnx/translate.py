@@ -115,6 +115,8 @@ def _check_operators(graph: onnx.GraphProto) -> None:
 
 def _plain(attribute: onnx.AttributeProto) -> Any:
     value = helper.get_attribute_value(attribute)
+    if isinstance(value, float):
+        return float(str(np.float32(value)))  # 1e-05, as its author wrote it, and not 9.999999747e-06.
     return value.decode() if isinstance(value, bytes) else value
 
 
