@@ -30,7 +30,7 @@ FLAT = 1000
 @dataclass(frozen=True)
 class Material:
     task: str
-    values: tuple[int, ...]  # The label values, rising.
+    values: tuple[int, ...]  # The label values, in the order of their channels.
     training: list[Example]
     validation: list[holdout.Part]
     rule: str
@@ -132,6 +132,8 @@ def _classes(counts: Counter, validation: Sequence[Example], start: Model | None
     values = sorted(counts)
     if start and start.classes and set(values) <= set(start.classes):
         values = list(start.classes)
+    elif start and start.classes == (1, 0) and len(values) == 2:  # ZNN's models have the higher value first.
+        values.reverse()
     if len(values) > MAX_CLASSES:
         raise InputError(
             f"The labels hold {len(values)} values ({listed(values)}), over the limit of {MAX_CLASSES} classes. "

@@ -30,7 +30,7 @@ DEFAULT_MINUTES = 10.0
 STEPS_A_MINUTE = 1000
 """How a budget of steps compares to one of minutes."""
 TIERS: tuple[tuple[float, tuple[int, ...], int], ...] = (
-    (3, (16, 32, 64), 65_000),
+    (3, (16, 32, 64, 128), 65_000),
     (40, (16, 32, 64, 128), 100_000),
     (300, (32, 64, 128, 256), 420_000),
     (np.inf, (32, 64, 128, 256), 1_000_000),
