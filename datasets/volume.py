@@ -76,10 +76,14 @@ class Volume:
         voxels = self.read()
         return replace(self, fetch=lambda box: voxels[:, *box.slices], by_section=False)
 
-    def fingerprint(self) -> str:
-        """Text that changes when the voxels do: a hash of them, or for a large file of its size and time."""
+    def fingerprint(self, out: str | PathLike | None = None) -> str:
+        """Text that changes when the voxels do: a hash of them, or for a large file of its size and time.
+
+        The time is no use if `out`, a result that is about to be written, goes into the same file.
+        """
+        is_shared = self.path and out and split_address(out)[0].resolve() == self.path.resolve()
         digest = hashlib.sha256(f"{self.shape} {self.dtype}".encode())
-        if self.path is None or self.nbytes <= SMALL:
+        if self.path is None or self.nbytes <= SMALL or (is_shared and self.nbytes <= 64 * SMALL):
             for slab in self.box.blocks((max(SMALL * self.shape[1] // self.nbytes, 1), *self.shape[2:])):
                 digest.update(np.ascontiguousarray(self.read(slab)).data)
         else:

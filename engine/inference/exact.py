@@ -25,7 +25,7 @@ class Exact:
         geometry = network.geometry
         self.shape = triple(ceil(side / scale) for side, scale in zip(shape, geometry.scale, strict=True))
         self.grain = triple(ceil(step / scale) for step, scale in zip(geometry.stride, geometry.scale, strict=True))
-        self.halo = triple((fov - 1) / scale for fov, scale in zip(geometry.fov, geometry.scale, strict=True))
+        self.halo = triple((fov - 1) // scale for fov, scale in zip(geometry.fov, geometry.scale, strict=True))
         self.input = Box.of(size or geometry.input_shape(self.shape), (-before for before, _ in geometry.margins))
         self.channels = network.output_channels
         image = ops.variable("image", (1, network.input_channels, *self.input.shape))

@@ -45,7 +45,7 @@ def run_job(
     volume = volume.loaded(held)
     layout = _layout(model, volume, predictor.shape, tiling.tile, options)
     with open_output(
-        out, layout, {} if out is None else _job(model, volume, options), inputs, options.overwrite
+        out, layout, {} if out is None else _job(model, volume.fingerprint(out), options), inputs, options.overwrite
     ) as output:
         if output.pending:
             image = _image(model, spooled(volume, output.folder), options)
@@ -137,11 +137,11 @@ def _layout(model: Model, volume: Volume, shape: Triple, tile: Triple, options: 
     return layout
 
 
-def _job(model: Model, volume: Volume, options: Options) -> dict[str, Any]:
+def _job(model: Model, fingerprint: str, options: Options) -> dict[str, Any]:
     """All that decides the result."""
     flags = {f"--{name}": getattr(options, name) for name in ("resample", "overlap", "flips", "dtype")}
     flags |= {"--normalize": model.normalize, "--patch": model.patch if is_blended(model) else None}
-    return {"model": replace(model, normalize=None, patch=None).fingerprint(), "input": volume.fingerprint(), **flags}
+    return {"model": replace(model, normalize=None, patch=None).fingerprint(), "input": fingerprint, **flags}
 
 
 def _image(model: Model, volume: Volume, options: Options) -> Volume:

@@ -233,7 +233,7 @@ def test_resampling_runs_at_the_models_voxel_size():
     close(predict(UNET, IMAGE, voxel_size=(40, 16, 3), resample=True, tile=(7, 5, 8)), want)
 
 
-def test_the_command_writes_once_and_records_what_it_predicted(znn, files):
+def test_the_command_writes_once_and_records_what_it_predicted(znn, files, monkeypatch):
     assert znn("infer", *files, "--tile", "4,9,9", "--profile").exit_code == 0
     result, written = open_volume(f"{files[2]}:/main"), files[2].stat()
     close(result.read(), unet(IMAGE))
@@ -243,6 +243,7 @@ def test_the_command_writes_once_and_records_what_it_predicted(znn, files):
     assert "--overwrite" in znn("infer", *files, "--normalize", "1,2").stderr
     assert znn("infer", *files, "--normalize", "1,2", "--overwrite").exit_code == 0
     close(open_volume(files[2]).read(), unet((IMAGE - 1) / 2))
+    monkeypatch.setattr("znn.datasets.volume.SMALL", 1000)
     for _ in range(2):
         assert znn("infer", files[0], f"{files[1]}:/raw", f"{files[1]}:/predicted").exit_code == 0
 
