@@ -10,7 +10,6 @@ from skimage.segmentation import watershed
 
 from .edges import NEAREST, Offsets, Slices, ends
 
-SEED_SMOOTHING = 1.0  # Voxels.
 SURE = 0.9  # An affinity above this, or below 1 minus this, is taken at its word.
 THIN = 7  # A gap narrower than this many voxels is a border between objects, and a wider one is background.
 
@@ -23,14 +22,20 @@ class Watershed:
 
     offsets: Offsets
     background: float  # A voxel is in an object if its nearest affinities average above this.
+    smoothing: float  # Seeds are the peaks left by a Gaussian of this many voxels.
     flat: bool  # Keep each fragment within a section.
     sections: bool  # Keep each object within a section.
 
     def fragments(self, affinities: np.ndarray) -> np.ndarray:
         inside = voxel_affinities(affinities, self.offsets, self.flat)
         is_object = inside > self.background
-        ids = _stacked(list(map(_basins, inside, is_object))) if self.flat else _basins(inside, is_object)
+        ids = _stacked(list(map(self._basins, inside, is_object))) if self.flat else self._basins(inside, is_object)
         return _cut_at_sharp_borders(ids, _nearest(affinities, self.offsets, self.flat))
+
+    def _basins(self, inside: np.ndarray, is_object: np.ndarray) -> np.ndarray:
+        smooth = ndimage.gaussian_filter(inside, self.smoothing) * is_object
+        seeds = ndimage.label((smooth == ndimage.maximum_filter(smooth, 3)) & is_object)[0]
+        return watershed(-inside, seeds, mask=is_object)
 
     def affinities(self, affinities: np.ndarray) -> np.ndarray:
         return affinities
@@ -94,12 +99,6 @@ def is_nearest(offset: Sequence[int]) -> bool:
 def background_share(is_empty: np.ndarray) -> float:
     """The share of z,y,x voxels that lie in empty space too wide to be a border between objects."""
     return float(ndimage.minimum_filter(is_empty, (1, THIN, THIN)).mean())
-
-
-def _basins(inside: np.ndarray, is_object: np.ndarray) -> np.ndarray:
-    smooth = ndimage.gaussian_filter(inside, SEED_SMOOTHING) * is_object
-    seeds = ndimage.label((smooth == ndimage.maximum_filter(smooth, 3)) & is_object)[0]
-    return watershed(-inside, seeds, mask=is_object)
 
 
 def _cut_at_sharp_borders(ids: np.ndarray, nearest: Sequence[Edges]) -> np.ndarray:

@@ -22,7 +22,8 @@ MIN_SIZE = 20  # Voxels.
 
 FLAT_FROM = 3  # Sections this many times thicker than a pixel is wide are cut into fragments one by one.
 HAS_BACKGROUND = 0.02  # From this `background_share` on.
-LONGEST_OFFSET = 64
+MOST_SMOOTHING = 2.0
+LONGEST_OFFSET = 256
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ def choose_recipe(prediction: Volume, options: Mapping[str, Any]) -> Recipe:
     threshold = number("threshold", THRESHOLD)
     if "threshold" not in settings:
         log.info("%s records no threshold, so it is %g. Try others with --threshold.", prediction.name, threshold)
-    return Recipe(Watershed(offsets, background, flat, sections), threshold, int(number("min_size", MIN_SIZE, np.inf)))
+    method = Watershed(offsets, background, number("smoothing", 1, MOST_SMOOTHING), flat, sections)
+    return Recipe(method, threshold, int(number("min_size", MIN_SIZE, np.inf)))
 
 
 def _samples(prediction: Volume) -> list[np.ndarray]:

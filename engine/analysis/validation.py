@@ -15,11 +15,12 @@ from .fragments import Watershed, background_share, voxel_affinities
 from .instances import instance_scores
 from .membranes import THRESHOLDS, section_scores
 from .overlap import Overlap
-from .recipe import HAS_BACKGROUND, is_flat
+from .recipe import HAS_BACKGROUND, MOST_SMOOTHING, THRESHOLD, is_flat
 from .voxels import class_scores, mean, value_scores
 
 LEVELS = np.arange(2, 39) / 40
 MIN_SIZES = (0, 10, 20, 40, 80, 150, 300, 600, 1200)
+SPECK = 0.05  # On a background, an object with less than this share of the typical volume is usually false.
 
 Scores = dict[str, float | None]
 
@@ -126,21 +127,38 @@ def _objects(cases: Sequence[_Case], offsets: Offsets, flat: bool, threads: int)
     if share >= HAS_BACKGROUND * sum(case.known.sum() for case in cases):
         inside = [voxel_affinities(case.prediction, offsets, flat) for case in cases]
         background = _best_level(inside, [case.truth != 0 for case in cases], cases)
-    method = Watershed(offsets, background, flat, sections)
-    scorers = [_scorer(case, method, threads) for case in cases]
+    sizes = np.concatenate([_true_sizes(case) for case in cases])
+    typical = float(np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")) if len(sizes) else 1.0
+    # Blobs do best with one seed each, and tangled cells with many.
+    smoothing = float(np.clip(np.cbrt(typical) / 8, 1, MOST_SMOOTHING).round(2)) if background else 1.0
+    scorers = [_scorer(case, Watershed(offsets, background, smoothing, flat, sections), threads) for case in cases]
 
     def scores(threshold: float, min_size: int) -> Scores:
         return _averaged([scorer(threshold, min_size) for scorer in scorers])
 
-    def merit(threshold: float, min_size: int) -> float:
-        found = scores(threshold, min_size)
-        return (found["f1"] or 0) * bool(background) - (found["voi"] or 0) * (0.2 if background else 1)
+    if background:
+        threshold, min_size = _best_f1(scores, len(sizes), typical)
+    else:
+        threshold = float(LEVELS[_peak([-(scores(level, 0)["voi"] or 0) for level in LEVELS])])
+        min_size = MIN_SIZES[_peak([-(scores(threshold, size)["voi"] or 0) for size in MIN_SIZES])]
+    settings = {"threshold": threshold, "background": background, "min_size": min_size, "smoothing": smoothing}
+    return Validation("f1" if background else "voi", scores(threshold, min_size), settings | {"flat": flat})
 
-    min_size = 80 if background else 0  # Specks sway F1, but hardly VOI, and take time to absorb.
-    threshold = float(LEVELS[_peak([merit(level, min_size) for level in LEVELS])])
-    min_size = MIN_SIZES[_peak([merit(threshold, size) for size in MIN_SIZES])]
-    settings = {"threshold": threshold, "background": background, "min_size": min_size, "flat": flat}
-    return Validation("f1" if background else "voi", scores(threshold, min_size), settings)
+
+def _true_sizes(case: _Case) -> np.ndarray:
+    ids = Overlap.of(case.truth, case.truth, case.known)
+    return ids.count[ids.truth != 0]
+
+
+def _best_f1(scores: Callable[[float, int], Scores], objects: int, typical: float) -> tuple[float, int]:
+    """The threshold and least size. F1 of few objects is coarse, so a step from the usual values must earn matches."""
+
+    def matches(threshold: float, min_size: int) -> float:
+        return (scores(threshold, min_size)["f1"] or 0) * objects
+
+    sizes = [round(typical * SPECK / 2**halvings) for halvings in range(8)]
+    threshold = float(LEVELS[_peak([matches(t, sizes[0]) - abs(t - THRESHOLD) / 0.2 for t in LEVELS])])
+    return threshold, sizes[int(np.argmax([matches(threshold, size) - n / 2 for n, size in enumerate(sizes)]))]
 
 
 def _scorer(case: _Case, method: Watershed, threads: int) -> Callable[[float, int], dict[str, Any]]:

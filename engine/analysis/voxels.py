@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...datasets.box import Box
 from ...datasets.volume import Volume
 from ..errors import InputError
 from .comparison import Comparison
@@ -20,7 +21,14 @@ def class_scores(
 ) -> dict[str, Any]:
     """Voxel error, and Dice and IoU by class. `classes` are the label values that the channels stand for."""
     comparison = comparison.with_true_labels()
-    prediction = comparison.prediction
+    prediction, truth = comparison.prediction, comparison.truth
+    if classes and list(classes) == [1, 0]:  # ZNN's boundary maps: any label, and none.
+
+        def binary(box: Box) -> np.ndarray:
+            labels = truth.fetch(box)
+            return np.where(np.isin(labels, comparison.ignore), labels, labels != 0)
+
+        comparison = replace(comparison, truth=replace(truth, fetch=binary))
     present = set() if classes else distinct(comparison.truth, MOST_CLASSES) - set(comparison.ignore)
     if not classes and _holds_labels(prediction, present):
         found = as_labels(prediction, "Give a channel of probabilities for each class, or try --task values.")

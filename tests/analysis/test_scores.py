@@ -72,6 +72,13 @@ def test_every_encoding_of_two_classes_scores_alike(values, form, rng):
     assert scores["voxel_error"] == pytest.approx(np.mean((p > 0.5) != truth))
 
 
+def test_a_znn_boundary_map_is_scored_against_any_label(tmp_path, rng):
+    truth = rng.integers(0, 9, SHAPE)
+    source = save(tmp_path / "p.h5", np.stack([truth > 0, truth == 0]).astype(np.float32), classes=[1, 0])
+    scores = evaluate(source, truth, ignore=8)
+    assert (scores["voxel_error"], scores["voxels"]) == (0, np.sum(truth != 8))
+
+
 def test_mask_ignore_offset_and_region_each_leave_voxels_out(tmp_path, rng):
     p, truth = rng.random(SHAPE), rng.integers(0, 2, SHAPE)
     part = np.s_[1:4, 2:7, 3:9]

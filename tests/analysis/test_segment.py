@@ -9,7 +9,7 @@ from scipy import ndimage
 from skimage.measure import label
 from znn.datasets.volume import open_volume
 from znn.engine import InputError, evaluate, segment
-from znn.engine.analysis import blockwise, segmentation
+from znn.engine.analysis import blockwise, merging, segmentation
 from znn.engine.analysis.edges import NEAREST, ends
 from znn.engine.analysis.graph import Contacts, FragmentGraph
 from znn.engine.analysis.merging import cut, merge_history
@@ -52,7 +52,8 @@ def same_objects(a, b):
 
 
 @pytest.mark.parametrize("threshold", [0.4, 0.5, 0.6])
-def test_merging_matches_waterz(threshold):
+def test_merging_matches_waterz(threshold, monkeypatch):
+    monkeypatch.setattr(merging, "SHAPE_WEIGHT", 0.0)
     rng = np.random.default_rng(0)
     fragments = label(rng.integers(1, 4, (6, 9, 11)), connectivity=1)
     values = rng.random((3, *fragments.shape), np.float32)
@@ -69,8 +70,28 @@ def test_merging_matches_waterz(threshold):
 
 def test_a_long_chain_merges_into_one():
     nodes = np.arange(200_000)
-    history = merge_history(len(nodes), nodes[:-1], nodes[1:], np.linspace(0.6, 1, len(nodes) - 1), nodes[1:] ** 0)
-    assert len(np.unique(cut(*history, 0.5))) == 1
+    ones = np.ones(len(nodes) - 1)
+    history = merge_history(np.full(len(nodes), 50), nodes[:-1], nodes[1:], np.linspace(0.8, 1, len(ones)), ones, ones)
+    assert len(np.unique(cut(*history, 0.7))) == 1
+
+
+def test_merging_always_takes_the_best_contact_of_the_objects_so_far():
+    rng = np.random.default_rng(0)
+    sizes, threshold = rng.integers(1, 3000, 40), 0.45
+    first, second = np.nonzero(np.triu(rng.random((40, 40)) < 0.15, 1))
+    faces = rng.integers(1, 40, len(first))
+    squares = 3 * faces * rng.random(len(first)) ** 2
+    want = np.arange(40)
+
+    def score(a, b):
+        rows = np.isin(want[first], (a, b)) & np.isin(want[second], (a, b)) & (want[first] != want[second])
+        affinity = np.sqrt(squares[rows].sum() / (3 * faces[rows].sum()))
+        depth = min(sizes[want == a].sum(), sizes[want == b].sum()) / faces[rows].sum()
+        return affinity / (affinity + (1 - affinity) * (min(depth, 3000) / 10) ** 0.2), a, b
+
+    while (best := max(score(a, b) for a, b in zip(want[first], want[second], strict=True) if a != b))[0] > threshold:
+        want[want == best[1]] = best[2]
+    assert same_objects(cut(*merge_history(sizes, first, second, squares, 3 * faces, faces), threshold) + 1, want + 1)
 
 
 @pytest.mark.parametrize("offsets", [NEAREST, NEAREST[::-1], ((1, 0, 0), (0, 1, 0), (0, 0, 1)), LONG])
