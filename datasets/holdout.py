@@ -68,8 +68,10 @@ def _block(example: Example, share: float, spacing: Sequence[float], by_class: b
     # Else a large background would decide where the block lies and ends.
     focus = anchors if len(totals) == 1 else anchors.only(kinds != totals.argmax())
     focus = focus if by_class or not (anchors.values != 0).any() else anchors.only(anchors.values != 0)
+    # Sparse labels may fill a small part of their volume.
+    used = Box.of(np.ptp(anchors.positions, axis=0) + 1, anchors.positions.min(0)).grow((4, 4, 4)).intersect(whole)
     corners = product(*zip(focus.positions.min(0), focus.positions.max(0), strict=True))
-    blocks = [_grown(focus, np.array(corner), share, np.array(spacing), whole, most) for corner in corners]
+    blocks = [_grown(focus, np.array(corner), share, np.array(spacing), used, most) for corner in corners]
 
     def unfairness(block: Box) -> float:
         held = np.bincount(kinds, anchors.weights * anchors.inside(block)) / totals

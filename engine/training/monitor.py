@@ -11,7 +11,6 @@ from ...datasets.holdout import MAX_SCORED, Part
 from ..analysis.validation import validate
 from ..inference.api import predict
 from ..networks.model import Model
-from ..networks.sliding import densified
 from ..progress import log
 from .budget import Budget
 from .folder import Folder
@@ -29,7 +28,7 @@ class Monitor:
     def __init__(self, recipe: Recipe, material: Material, folder: Folder) -> None:
         self.config, self.folder, self.facts = recipe.config, folder, recipe.facts(material)
         self.parts, self.spacing = material.validation, material.spacing
-        if not densified(recipe.model.network).geometry.dense:
+        if not recipe.model.network.geometry.dense:
             log.warning("The network's output is coarser than the labels, so this run has no validation.")
             self.parts = []
         self.history: dict[str, Any] = {"losses": [], "every": 1, "scores": [], "latest": {}, "segmentation": {}}
@@ -111,7 +110,7 @@ class Monitor:
     def _predict(self, model: Model, part: Part) -> np.ndarray:
         """What `znn infer` gives for the part. Only as much of the image is run as can bear on it."""
         (example, box), network, config = part, model.network, self.config
-        box, geometry = box.shift(example.offset), densified(network).geometry
+        box, geometry = box.shift(example.offset), network.geometry
         seen = box.grow(np.array(geometry.fov) // 2 + geometry.stride).intersect(example.image.box)
         seen = Box(triple(np.array(seen.start) // geometry.stride * geometry.stride), seen.stop)
         is_local = not (network.recurrent or network.patch_statistics or model.fixed_size)

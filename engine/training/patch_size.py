@@ -1,10 +1,15 @@
 """The size of the patches that a network trains on."""
 
+from math import prod
+
 import numpy as np
 
 from ...datasets.box import Box, Triple, sizes_text, triple
 from ...datasets.sampling import Window
+from .. import ops
 from ..errors import InputError
+from ..inference.memory import machine_memory
+from ..networks.layers import Conv
 from ..networks.model import Model
 from ..networks.network import Network
 from ..progress import log
@@ -23,6 +28,19 @@ def choose_patch(config: Config, material: Material, network: Network, start: Mo
     if wanted and tuple(wanted) != patch:
         log.warning(f"The network cannot take a patch of {sizes_text(wanted)}. Using the nearest, {sizes_text(patch)}.")
     return triple(patch)
+
+
+def require_room(network: Network, patch: Triple, batch: int, dtype: str) -> None:
+    """Refuse a batch whose convolutions' outputs, which the backward pass needs, would alone fill the memory."""
+    image = ops.variable("image", (batch, network.input_channels, *patch))
+    nodes = network.build(image, training=True).layers
+    kept = [image, *(nodes[layer.name] for layer in network.layers if isinstance(layer, Conv))]
+    needed, memory = np.dtype(dtype).itemsize * sum(prod(node.shape) for node in kept), machine_memory()
+    if needed > memory:
+        raise InputError(
+            f"A step on {batch} patches of {sizes_text(patch)} needs over {needed / 1e9:,.1f} GB, but there are "
+            f"{memory / 1e9:,.1f} GB of memory. Give a smaller --patch or --batch."
+        )
 
 
 def _grown_patch(material: Material, network: Network, voxels: int) -> tuple[int, ...]:

@@ -22,7 +22,7 @@ from ..progress import log
 from .config import Config
 from .losses import ON_LOGITS
 from .material import FLAT, Material
-from .patch_size import choose_patch, window_of
+from .patch_size import choose_patch, require_room, window_of
 
 CHOSEN = ("task", "normalize", "offsets", "widths", "patch", "batch", "augment", "loss", "rate", "weight_decay")
 """The settings that are chosen here unless they are given."""
@@ -102,8 +102,9 @@ def devise(config: Config, material: Material, start: Model | None) -> Recipe:
 
     patch = choose_patch(config, material, network, start, voxels // 2)
     batch = config.batch or int(np.clip(round(voxels / prod(patch)), 2 if network.statistics else 1, 8))
+    require_room(network, patch, batch, config.dtype)
     posed = len(material.training) > 2 and all(each.image.box.size <= SPECIMEN for each in material.training)
-    augment = _augmentations(material, posed) if config.augment is None else config.augment
+    augment = _augmentations(material, posed, patch[0]) if config.augment is None else config.augment
     augmenter = Augmenter(augment, material.spacing, 0.3 if posed else np.pi)
     window = window_of(network, patch)
     sampler = Sampler(material.training, targets, window, augmenter, config.seed, config.balance, config.mirror)
@@ -216,9 +217,9 @@ def _moments(material: Material) -> tuple[float, float]:
     return float(sample.mean()), float(sample.std()) or 1.0
 
 
-def _augmentations(material: Material, posed: bool) -> tuple[Any, ...]:
-    geometry = ("flip", "rotate", "scale", "elastic") + ("transpose",) * (not posed)
+def _augmentations(material: Material, posed: bool, depth: int) -> tuple[Any, ...]:
+    exact = ("flip",) if posed else ("flip", "transpose")
     if material.task == "values":  # The target may be in the image's own units, so the look must stay.
-        return geometry[:1] + geometry[4:]
-    sections = ("misalign", "missing") if is_sectioned(material.spacing) else ()
-    return (*geometry, "intensity", "gamma", "noise", "blur", *sections)
+        return exact
+    sections = ("misalign", "missing") if is_sectioned(material.spacing) and depth > 1 else ()
+    return (*exact, "rotate", "scale", "elastic", "intensity", "gamma", "noise", "blur", *sections)

@@ -11,6 +11,7 @@ import pytest
 from scipy import ndimage
 from znn.engine import InputError, evaluate, load_model, predict, train
 from znn.engine.networks.model import load_state
+from znn.engine.training import demo
 from znn.engine.training.folder import Folder
 from znn.engine.training.learner import Learner
 
@@ -150,3 +151,20 @@ def test_malis_changes_the_steps_and_the_threshold_travels_with_the_model(run):
     plain, malis = run("plain", **settings), run("malis", malis="constrained", **settings)
     assert not same_weights(plain, malis)
     assert {"threshold", "background"} <= malis.segmentation.keys()
+
+
+def test_a_recurrent_network_learns_what_only_its_state_can_tell(run, tmp_path):
+    net = tmp_path / "net.toml"
+    net.write_text('[[layer]]\ntype = "gru"\nchannels = 8\nsize = 1\n[[layer]]\ntype = "conv"\nchannels = 1\nsize = 1')
+    noise = np.random.default_rng(0).standard_normal((40, 16, 16), np.float32)
+    previous = np.roll(noise > 0, 1, axis=0)
+    model = run(image=noise, label=previous, net=net, widths=None, augment=(), steps=120, rate=0.05)
+    assert model.details["validation"]["mean_dice"] > 0.85
+
+
+def test_the_demo_goes_through_to_objects(znn, tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "SHAPES", {"train": (40, 48, 48), "test": (24, 32, 32)})
+    result = znn("demo", "--out", tmp_path, "--steps", 2, "--threads", 1)
+    assert result.exit_code == 0
+    assert "Object F1" in result.stdout
+    assert (tmp_path / "objects.tif").exists()

@@ -1,6 +1,7 @@
 """Configs, labels as they come, and the plan: all that happens before the first step."""
 
 import tomllib
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -71,6 +72,7 @@ def test_labels_as_they_come(plan, settings, task, classes, channels):
     [
         ({"minuets": 3}, "Did you mean 'minutes'"),
         ({"patch": "4,4"}, "three numbers"),
+        ({"patch": "9000,9000,9000"}, "smaller --patch"),
         ({"rate": -1}, "rate cannot be -1"),
         ({"minutes": 1, "steps": 5}, "not both"),
         ({"offsets": "short", "task": "classes"}, "is for --task affinities"),
@@ -126,3 +128,11 @@ def test_files_that_are_not_of_a_run_are_left_alone(plan, tmp_path, name):
     with pytest.raises(InputError, match="another --out"):
         plan(out=tmp_path)
     assert (tmp_path / name).read_text() == "mine"
+
+
+@pytest.mark.parametrize(("name", "channels"), [("membranes", 1), ("neurons", 6), ("nuclei", 6), ("mri", 3)])
+def test_the_examples_plan_as_shipped(data, tmp_path, name, channels):
+    (tmp_path / "data").symlink_to(data)
+    config = tmp_path / "example.toml"
+    config.write_text((Path(__file__).parents[2] / "examples" / f"{name}.toml").read_text())
+    assert train(config, dry_run=True).network.output_channels == channels
