@@ -20,6 +20,7 @@ from .voxels import class_scores, mean, value_scores
 
 LEVELS = np.arange(2, 39) / 40
 MIN_SIZES = (0, 10, 20, 40, 80, 150, 300, 600, 1200)
+MERGE_WEIGHT = 1.25  # A small block shows fewer false merges than a large volume suffers.
 SPECK = 0.05  # On a background, an object with less than this share of the typical volume is usually false.
 
 Scores = dict[str, float | None]
@@ -114,7 +115,7 @@ def _best_level(maps: Sequence[np.ndarray], wanted: Sequence[np.ndarray], cases:
 
 def _peak(merits: Sequence[float] | np.ndarray) -> int:
     """The best place on a noisy curve: the top of its smoothed form, and the middle of that if it is flat."""
-    smooth = np.convolve(np.pad(merits, 2, "edge"), [1, 2, 3, 2, 1], "valid")
+    smooth = np.convolve(np.pad(merits, 4, "edge"), np.bartlett(11)[1:-1], "valid")
     best = np.flatnonzero(smooth >= smooth.max() - 1e-9)
     return int(best[len(best) // 2])
 
@@ -136,11 +137,7 @@ def _objects(cases: Sequence[_Case], offsets: Offsets, flat: bool, threads: int)
     def scores(threshold: float, min_size: int) -> Scores:
         return _averaged([scorer(threshold, min_size) for scorer in scorers])
 
-    if background:
-        threshold, min_size = _best_f1(scores, len(sizes), typical)
-    else:
-        threshold = float(LEVELS[_peak([-(scores(level, 0)["voi"] or 0) for level in LEVELS])])
-        min_size = MIN_SIZES[_peak([-(scores(threshold, size)["voi"] or 0) for size in MIN_SIZES])]
+    threshold, min_size = _best_f1(scores, len(sizes), typical) if background else _best_voi(scores)
     settings = {"threshold": threshold, "background": background, "min_size": min_size, "smoothing": smoothing}
     return Validation("f1" if background else "voi", scores(threshold, min_size), settings | {"flat": flat})
 
@@ -148,6 +145,19 @@ def _objects(cases: Sequence[_Case], offsets: Offsets, flat: bool, threads: int)
 def _true_sizes(case: _Case) -> np.ndarray:
     ids = Overlap.of(case.truth, case.truth, case.known)
     return ids.count[ids.truth != 0]
+
+
+def _best_voi(scores: Callable[[float, int], Scores]) -> tuple[float, int]:
+    """The threshold and least size. VOI hardly sees small objects, true or false, so F1 has a say in the size."""
+
+    def merit(threshold: float, min_size: int, f1_weight: float) -> float:
+        f1, split, merge = (
+            score or 0 for score in map(scores(threshold, min_size).get, ("f1", "voi_split", "voi_merge"))
+        )
+        return f1_weight * f1 - split - MERGE_WEIGHT * merge
+
+    threshold = float(LEVELS[_peak([merit(level, 0, 0) for level in LEVELS])])
+    return threshold, max(MIN_SIZES, key=lambda size: merit(threshold, size, 0.2))
 
 
 def _best_f1(scores: Callable[[float, int], Scores], objects: int, typical: float) -> tuple[float, int]:
