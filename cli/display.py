@@ -69,7 +69,10 @@ class _Reporter(logging.Handler):
 
     def line(self, name: str, done: float, total: float | None, detail: str) -> None:
         now = time.monotonic()
-        if now - self.shown.setdefault(name, now - LINE_EVERY + 1) >= LINE_EVERY and done != total:
+        if total is not None and done >= total:
+            self.shown.pop(name, None)
+            return
+        if now - self.shown.setdefault(name, now - LINE_EVERY + 1) >= LINE_EVERY:
             self.shown[name] = now
             share = f": {done / total:.0%}" if total else ""
             self.console.print(Text(f"{name}{share} {detail}".rstrip()), soft_wrap=True)

@@ -58,7 +58,6 @@ class _DiskCache(NullCache):
         with contextlib.suppress(OSError):
             self.folder.mkdir(parents=True, exist_ok=True)
             self._file(signature, result.codegen).save(0, result._reduce())
-        advance(COMPILING, 1, 1)
 
 
 class _RuntimeDiskCache(_DiskCache):
@@ -67,6 +66,10 @@ class _RuntimeDiskCache(_DiskCache):
     def load_overload(self, signature: Any, context: Any) -> CompileResult | None:
         context.refresh()
         return super().load_overload(signature, context)
+
+
+def compiled_for_now() -> None:
+    advance(COMPILING, 1, 1)
 
 
 def _rename(function: Any, variant: object) -> str:

@@ -6,7 +6,8 @@ from math import prod
 
 import numpy as np
 
-from .gemm import PRODUCT, gemm, tile_rows
+from .gemm import PRODUCT, gemm, prefetches, row_table, tile_rows
+from .machine import LINE
 from .memory import Workspace, address, aligned, strides
 from .pipeline import ALL, ENTER, JOB, LEAVE, MULTIPLY, SIDE, WEIGHTS, merge_routine, tiles_routine, weights_routine
 from .pointwise import Sink
@@ -15,6 +16,7 @@ from .schedule import Schedule
 from .threads import Task, TaskList
 from .transform import transform
 
+Parts = Sequence[np.ndarray]
 Value = tuple[np.ndarray, Sink, dict[object, np.ndarray] | None]  # Weights, sink, and a place to keep their transform.
 Gradient = tuple[Sequence[np.ndarray], Sink]  # The partner's parts, and the sink.
 
@@ -29,7 +31,10 @@ def _dense_steps(sizes: Sequence[int], item: int) -> tuple[int, int, int]:
 
 
 class _Builder:
-    def __init__(self, schedule: Schedule, workspace: Workspace, tables: list[np.ndarray]) -> None:
+    def __init__(
+        self, schedule: Schedule, workspace: Workspace, tables: list[np.ndarray], source: Parts, partner: Parts
+    ) -> None:
+        self.source, self.partner = source, partner
         self.s, self.problem, self.workspace, self.tables = schedule, schedule.problem, workspace, tables
         self.vectors = schedule.vectors
         start = workspace.temporary(sum(schedule.areas.values()))
@@ -57,14 +62,25 @@ class _Builder:
             SIDE, z=z, y=y, x=x, gap_z=self.gaps[0], gap_y=self.gaps[1], gap_x=self.gaps[2], size_y=size[1],
             size_x=size[2], parts=workspace.table(parts), part_count=len(parts), buffer=buffer, plane=plane,
             transform=self.transform("partner" if out else "window") if arrays else 0, row=s.rows[out],
-            voxel=s.out_voxel if out else s.source_voxel, ahead=2 * size[2],
+            voxel=s.out_voxel if out else s.source_voxel, ahead=s.tile[2],
         )  # fmt: skip
 
-    def product(self, panel: range, tables: Sequence[np.ndarray], gradient: bool, **fields: int) -> list[int]:
-        a_rows, a_depth, c_rows = map(self.workspace.table, tables)
-        height = tile_rows(self.vectors, len(panel), self.s.width)
-        fields |= {"code": gemm(self.vectors, len(panel), self.s.width), "a_rows": a_rows, "a_depth": a_depth}
-        fields |= {"c_rows": c_rows, "steps": -(-fields["rows"] // height) if gradient else height}
+    def product(
+        self, panel: range, tables: Sequence[np.ndarray], ahead: Sequence[tuple[int, int]], run: int = 1, **fields: int
+    ) -> list[int]:
+        """`ahead` gives the offset and size of three ranges to prefetch, evenly over the product of a whole block."""
+        (a_rows, a_depth, c_rows), table, width = tables, self.workspace.table, self.s.width
+        steps = max(-(-len(a_rows) // tile_rows(self.vectors, len(panel), width)) * len(a_depth) // run, 1)
+        for name, (offset, size), lines in zip(
+            ("first", "second", "third"), ahead, prefetches(len(panel), width, run), strict=True
+        ):
+            fields |= {name: offset, f"{name}_rate": min(-(-size // steps), lines * LINE)}
+        fields |= {
+            "a_rows": table(row_table(a_rows)),
+            "a_depth": table(a_depth[::run]),
+            "c_rows": table(row_table(c_rows)),
+        }
+        fields["code"] = gemm(self.vectors, len(panel), width, run)
         return [fields.get(name, 0) for name in PRODUCT.names or ()]
 
     def panel(self, panel: range) -> tuple[int, int]:
@@ -84,11 +100,39 @@ class _Builder:
         result = []
         for phase in product(*(enumerate(pattern.phases) for pattern in patterns)):
             axes = list(zip(phase, patterns, s.tile, source, out, strict=True))
-            depth = _offsets(self.channels, *([o * step for _, o in taps] for (_, taps), _, _, step, _ in axes))
+            depth = _offsets(*([o * step for _, o in taps] for (_, taps), _, _, step, _ in axes), self.channels)
             places = _offsets(*(np.arange(r, n, len(p.phases)) * step for (r, _), p, n, _, step in axes))
             numbers = [[tap for tap, _ in taps] or [0] for _, taps in phase]
             result.append((rows, depth, places, tuple(slice(t[0], t[-1] + 1, t[:2][-1] - t[0] or 1) for t in numbers)))
         return result
+
+    def upcoming(self, calls: int) -> tuple[int, int]:
+        """A table of what each of a block's products should fetch from memory, and the bytes that each covers.
+
+        Tiles that share a z range sweep each of its planes from end to end. So a block fetches, from each plane that
+        is new, the stretch that lies a row of tiles ahead of its own.
+        """
+        s, (_, down, across) = self.s, map(len, self.tables)
+        stretches = []
+        for arrays, size, step in (
+            (self.source, s.window, s.groups[0] * self.problem.patterns[0].step),
+            (self.partner, s.tile, s.tile[0]),
+        ):
+            for array in arrays:
+                n, z, y, _ = strides(array)
+                tile = y * array.shape[3] / (down * across)
+                lead = (across * self.gaps[1] + s.block) * tile
+                for plane in range(max(size[0] - step, 0), size[0]):
+                    stretches.append(
+                        (address(array) + plane * self.gaps[0] * z + lead, n, z, tile, 24 * (arrays is self.partner))
+                    )
+        table = np.array(stretches)
+        ends = np.cumsum(table[:, 3] * s.block)
+        at = np.arange(calls) * (ends[-1] / calls)
+        index = np.searchsorted(ends, at, "right").clip(max=len(table) - 1)
+        rows = table[index]
+        rows[:, 0] += at - ends[index] + rows[:, 3] * s.block
+        return self.workspace.table(rows), int(ends[-1] / calls) + 1
 
     def weights_job(self, buffer: int, **fields: int) -> Task:
         s = self.s
@@ -113,9 +157,9 @@ class _Builder:
         for _, depth, _, taps in self.phases():
             if len(depth):
                 part = weights[:, :, *taps]
-                tasks += copy(
-                    part, self.workspace.at(buffer, part.shape, self.s.out_voxel), self.workspace, exact=False
-                )
+                target = self.workspace.at(buffer, (1, part.shape[1], 1, 1, len(depth)), self.s.out_voxel)
+                target = target.reshape(-1, *part.shape[2:], len(part), copy=False).transpose(4, 0, 1, 2, 3)
+                tasks += copy(part, target, self.workspace, exact=False)
             buffer += len(depth) * self.s.out_voxel
         return tasks
 
@@ -131,19 +175,26 @@ class _Builder:
                 TaskList(self.pack(weights, address(memory)), workspace.threads).run()
                 kept[key] = memory
             buffer = workspace.hold(kept[key])
-        products, start = [], 0
-        for rows, depth, places, _ in self.phases():
+        products, start, phases = [], 0, self.phases()
+        run = next(run for run in (4, 2, 1) if run <= self.vectors.lanes and self.problem.channels % run == 0)
+        share = s.block * s.rows[0] // (len(phases) * len(s.panels))
+        upcoming, fresh = self.upcoming(s.points * len(phases) * len(s.panels))
+        for rows, depth, places, _ in phases:
             for panel in s.panels:
                 offset, step = self.panel(panel)
-                sizes = {"rows": len(rows) // s.block, "depth": len(depth), "b_step": step}
-                products.append(
-                    self.product(panel, (rows, depth, places), False, b=start + offset, c=panel.start * s.item, **sizes)
-                )
+                ahead = [
+                    (len(depth) * step, 0 if s.direct else len(depth) * step),
+                    (len(products) * share, share * (not s.direct)),
+                    (0, fresh),
+                ]
+                sizes = {"rows": len(rows) // s.block, "steps": len(depth) // run, "b_step": step}
+                where = {"b": start + offset, "c": panel.start * s.item}
+                products.append(self.product(panel, (rows, depth, places), ahead, run, **sizes, **where))
             start += len(depth) * s.out_voxel
         size = self.vectors.size
         z, y, x = _dense_steps(s.tile, s.out_voxel if s.direct else size)
         return dict(
-            out=self.side("results"), products=workspace.table(products), product_count=len(products), weights=buffer,
+            out=self.side("results"), upcoming=upcoming, products=workspace.table(products), product_count=len(products), weights=buffer,
             results=s.buffers["results"][0], results_plane=s.buffers["results"][1], results_row=s.rows[1],
             leave=self.transform("partner", back=True), vectors=s.panels[-1].stop, tile=s.scratch[0], tile_z=z, tile_y=y,
             tile_x=x, tile_vector=size if s.direct else prod(s.tile) * size,
@@ -152,12 +203,15 @@ class _Builder:
     def gradient(self, partner: Sequence[np.ndarray], sink: Sink, sets: int) -> tuple[dict[str, int], list[Task]]:
         s, workspace, sums = self.s, self.workspace, self.areas["sums"]
         ((rows, depth, _, _),) = self.phases()
+        depth = depth.reshape(-1, self.problem.channels).T.ravel()  # Sums lie as weights do: channel, then tap.
         products = []
+        share = s.block * s.rows[1] // len(s.panels)
         for panel in s.panels:
             offset, step = self.panel(panel)
-            sizes = {"rows": len(depth), "depth": len(rows) // s.block, "b_step": s.out_voxel}
+            sizes = {"rows": len(depth), "steps": len(rows) // s.block, "b_step": s.out_voxel}
             tables = (depth, rows, np.arange(len(depth)) * step)
-            products.append(self.product(panel, tables, True, b=panel.start * s.item, c=offset, **sizes))
+            ahead = [(len(depth) * step, 0 if s.direct else len(depth) * step), (len(products) * share, share), (0, 0)]
+            products.append(self.product(panel, tables, ahead, b=panel.start * s.item, c=offset, **sizes))
         merge = workspace.table([sums, s.weights_bytes, sets, s.weights_bytes // self.vectors.item])
         tasks = [Task(merge_routine(np.dtype(self.vectors.dtype)), merge, workspace.slots)] * (sets > 1)
         code, table, finish = sink.bind(workspace, workspace.slots)
@@ -185,7 +239,7 @@ def convolve(
     """Convolve the source, given in parts over `source_box`, for `box`; or sum its products with a partner; or both."""
     axes = zip(schedule.problem.stencils, schedule.groups, source_box, box, strict=True)
     tables = [stencil.tiles(*rest) for stencil, *rest in axes]
-    build = _Builder(schedule, workspace, tables)
+    build = _Builder(schedule, workspace, tables, source, gradient[0] if gradient else ())
     tiles, block, slots = len(source[0]) * prod(map(len, tables)), schedule.block, workspace.slots
     items = min(-(-tiles // block), schedule.sum_sets or slots)
     fields: dict[str, int] = {}

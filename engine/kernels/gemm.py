@@ -7,11 +7,15 @@ of a direct convolution, with no copy. B and C are a few vectors wide, and a few
 With complex numbers, each vector is followed by its imaginary part, and B is conjugated.
 """
 
-from .machine import Vectors
-from .memory import record
-from .trace import Cell, Code, Int, traced
+import numpy as np
 
-PRODUCT = record("code a b c a_rows a_depth c_rows b_step rows depth steps")
+from .machine import LINE, Vectors
+from .memory import record
+from .trace import Cell, Code, Int, Vec, traced
+
+PRODUCT = record(
+    "code a b c a_rows a_depth c_rows b_step rows steps first first_rate second second_rate third third_rate"
+)
 _MOST_ROWS = 8  # Each needs an address register.
 
 
@@ -27,37 +31,50 @@ def panels(vectors: Vectors, count: int, width: int) -> list[range]:
     return [range(count * i // number, count * (i + 1) // number) for i in range(number)]
 
 
+def row_table(offsets: np.ndarray) -> np.ndarray:
+    """A tile's rows past the end repeat the last row, and store its values again."""
+    return np.pad(offsets, (0, _MOST_ROWS), "edge")
+
+
+def prefetches(columns: int, width: int, run: int) -> tuple[int, int, int]:
+    """The lines that each step of the inner loop asks for, in each of three streams."""
+    return -(-columns * width * run // 2), -(-run * width // 4), run // 2
+
+
 @traced
-def gemm(code: Code, columns: int, width: int) -> None:
-    """Takes (product, a, b, c, rows, depth, accumulate), then a start and a rate for each of two streams to prefetch."""
-    product, a, b, c, rows, depth, accumulate, *streams = code.arguments.words(11)
-    a_rows, a_depth, c_rows, b_step = (
-        product.field(PRODUCT, name) for name in ("a_rows", "a_depth", "c_rows", "b_step")
-    )
+def gemm(code: Code, columns: int, width: int, run: int) -> None:
+    """Takes (product, a, b, c, rows, steps, accumulate), then the starts of three streams to prefetch.
+
+    Each step of the depth table stands for `run` adjacent numbers of A.
+    """
+    product, a, b, c, rows, steps, accumulate, *streams = code.arguments.words(10)
+    names = ("a_rows", "a_depth", "c_rows", "b_step", "first_rate", "second_rate", "third_rate")
+    a_rows, a_depth, c_rows, b_step, *rates = (product.field(PRODUCT, name) for name in names)
     size, most = code.vectors.size, tile_rows(code.vectors, columns, width)
-    cursors, rates = [Cell(start) for start in streams[::2]], streams[1::2]
+    cursors = [Cell(start) for start in streams]
+
+    def update(sums: list[list[Cell]], starts: list[Int], offset: Int, row: list[Vec]) -> None:
+        for start, cells in zip(starts, sums, strict=True):
+            for part in range(width):
+                value = code.splat(start, offset + part * size)
+                for j, cell in enumerate(cells):
+                    signed = -value if j % width > part else value
+                    cell.set(signed.llvm("fmuladd", row[j ^ part], cell.get()))
+                code.keep_order([cell.get() for cell in cells])
 
     def tile(first: Int, height: int) -> None:
-        # Rows past the end repeat the last, and store the same values again.
-        indices = [(first + i < rows).choose(first + i, rows - 1) for i in range(height)]
-        starts = [a + a_rows.word(index) for index in indices]
-        sums = [[Cell(code.vec(0)) for _ in range(columns * width)] for _ in indices]
-        for d in code.range(depth):
-            offset, row = a_depth.word(d), [code.load(b + d * b_step, j * size) for j in range(columns * width)]
-            for cursor, rate, many in zip(cursors, rates, (columns * width > 2, False), strict=True):
-                cursor.get().prefetch()
-                if many:
-                    cursor.get().prefetch(64)
+        starts = [a + a_rows.word(first + i) for i in range(height)]
+        sums = [[Cell(code.vec(0)) for _ in range(columns * width)] for _ in starts]
+        for step in code.range(steps):
+            offset = a_depth.word(step)
+            for k in range(run):
+                row = [code.load(b + (step * run + k) * b_step, j * size) for j in range(columns * width)]
+                update(sums, starts, offset + k * code.vectors.item, row)
+            for cursor, rate, lines in zip(cursors, rates, prefetches(columns, width, run), strict=True):
+                for line in range(lines):
+                    cursor.get().prefetch(line * LINE)
                 cursor.set(cursor.get() + rate)
-            for start, cells in zip(starts, sums, strict=True):
-                real = code.splat(start, offset)
-                for j, cell in enumerate(cells):
-                    cell.set((-real if j % width else real).llvm("fmuladd", row[j], cell.get()))
-                if width == 2:
-                    imaginary = code.splat(start + size, offset)
-                    for j, cell in enumerate(cells):
-                        cell.set(imaginary.llvm("fmuladd", row[j ^ 1], cell.get()))
-        targets = [c + c_rows.word(index) for index in indices]
+        targets = [c + c_rows.word(first + i) for i in range(height)]
         places = [(cell, at, j * size) for at, cells in zip(targets, sums, strict=True) for j, cell in enumerate(cells)]
         with code.when(accumulate > 0):
             for cell, at, shift in places:

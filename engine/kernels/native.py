@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _X86 = platform.machine() in ("x86_64", "AMD64")
+REGISTER_CLASS = "v" if _X86 else "w" if platform.machine() in ("aarch64", "arm64") else None  # LLVM's, for vectors.
 
 
 def external(builder: Any, name: str, result: Any, *args: Any) -> Any:

@@ -17,11 +17,12 @@ from .native import call, clear, move, nanoseconds, view, words
 # Tiles to read: the source's windows, or the partner's tiles. The tables are those of `Stencil.tiles`.
 SIDE = record("z y x gap_z gap_y gap_x size_y size_x parts part_count transform buffer plane row voxel ahead")
 PART = record("start n z y x offset vectors bytes")  # One tensor of a concatenation.
+UPCOMING = record("start n z tile column")
 PANEL = record("offset step vectors first")
 JOB = record(
     "source partner out tiles_z tiles_y tiles_x block points vector clock"
     " work work_step scratch scratch_step"
-    " products product_count results results_plane results_row leave sink table vectors"
+    " products product_count upcoming results results_plane results_row leave sink table vectors"
     " tile tile_z tile_y tile_x tile_vector"
     " weights weights_plane gradients gradient_count sums sums_step"
 )
@@ -31,6 +32,7 @@ WEIGHTS = record(
     " taps_z taps_y taps_x clock"
 )
 ALL, ENTER, MULTIPLY, LEAVE = range(4)
+_UPCOMING = UPCOMING.itemsize
 _TILE_ROW, _PART, _PANEL, _PRODUCT = 48, PART.itemsize, PANEL.itemsize, PRODUCT.itemsize
 
 
@@ -71,26 +73,25 @@ def _enter(job: Any, side: Any, first: int, last: int, origin: int, work: int, s
 
 
 @helper
-def _multiply(job: Any, first: int, last: int, tiles: int, work: int, sums: int, accumulate: int) -> None:
+def _multiply(job: Any, first: int, last: int, tiles: int, work: int, sums: int, accumulate: int, t: int) -> None:
     """While one point is multiplied, the next one's operands are fetched."""
-    source = view(job.source, SIDE)
+    source, partner = view(job.source, SIDE), view(job.partner, SIDE)
+    n, z, _, _ = _locate(job, source, t)
+    swept = t % (job.tiles_y * job.tiles_x)
     for point in range(first, last):
         a = work + source.buffer + point * source.plane
         for i in range(job.gradient_count):
-            p, partner = view(job.gradients + i * _PRODUCT, PRODUCT), view(job.partner, SIDE)
-            b, c = work + partner.buffer + point * partner.plane + p.b, sums + point * job.weights_plane + p.c
-            steps = p.steps * p.depth * tiles
-            rate, b_rate = job.weights_plane // (job.gradient_count * steps) + 1, partner.plane // steps + 1
-            ahead = (c + job.weights_plane, rate, a + source.plane if i % 2 else b + partner.plane, b_rate)
-            call(p.code, (job.gradients + i * _PRODUCT, a, b, c, p.rows, p.depth * tiles, accumulate) + ahead)
+            p = view(job.gradients + i * _PRODUCT, PRODUCT)
+            b, c = work + partner.buffer + point * partner.plane, sums + point * job.weights_plane + p.c
+            ahead = (c + p.first, b + partner.plane + p.second, 0)
+            call(p.code, (job.gradients + i * _PRODUCT, a, b + p.b, c, p.rows, p.steps * tiles, accumulate) + ahead)
         for i in range(job.product_count):
             p = view(job.products + i * _PRODUCT, PRODUCT)
             b, c = job.weights + point * job.weights_plane + p.b, work + job.results + point * job.results_plane
-            steps = max(-(-p.rows * tiles // p.steps) * p.depth, 1)
-            size = p.depth * p.b_step
-            share = source.plane // job.product_count
-            ahead = (b + size, size // steps + 1, a + source.plane + i * share, share // steps + 1)
-            call(p.code, (job.products + i * _PRODUCT, a, b, c + p.c, p.rows * tiles, p.depth, 0) + ahead)
+            u = view(job.upcoming + (point * job.product_count + i) * _UPCOMING, UPCOMING)
+            fresh = u.start + n * u.n + z[u.column // 8] * u.z + swept * u.tile
+            ahead = (b + p.first, a + source.plane + p.second, fresh)
+            call(p.code, (job.products + i * _PRODUCT, a, b, c + p.c, p.rows * tiles, p.steps, 0) + ahead)
 
 
 @helper
@@ -149,7 +150,7 @@ def _tiles(block: int) -> None:
                     _enter(job, view(side, SIDE), begin, end, origin, work, scratch)
             time = _lap(job.clock, thread, ENTER, time)
         if stage == ALL or stage == MULTIPLY:
-            _multiply(job, low, high, end - begin, work, sums, accumulate)
+            _multiply(job, low, high, end - begin, work, sums, accumulate, begin)
             time, accumulate = _lap(job.clock, thread, MULTIPLY, time), 1
         if (stage == ALL or stage == LEAVE) and job.sink:
             _leave(job, begin, end, origin, work, scratch, item)

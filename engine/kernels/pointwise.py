@@ -49,6 +49,7 @@ def sink(code: Code, steps: tuple[Step, ...], kinds: tuple[str, ...]) -> None:
         totals = {s[1]: Cell(code.vec(0)) for s in steps if s[0] == "total"}
         for k in code.range(box[0]):
             for j in code.range(box[1]):
+                row = {index: Cell(code.vec(0)) for index in totals}  # Short runs keep rounding small.
                 for i in code.range(box[2]):
                     at = [first + k * sz + j * sy + i * sx for first, (sz, sy, sx) in zip(firsts, walks, strict=True)]
                     values: list[Vec] = []
@@ -64,10 +65,12 @@ def sink(code: Code, steps: tuple[Step, ...], kinds: tuple[str, ...]) -> None:
                         if name == "store":
                             values[args[1]].store(at[args[0]], past_cache="!" in kinds[args[0]])
                         elif name == "total":
-                            totals[args[0]].set(totals[args[0]].get() + values[args[1]])
+                            row[args[0]].set(row[args[0]].get() + values[args[1]])
                     for index, kind in enumerate(kinds):
                         if kind == "cs":
                             at[index].prefetch(walks[index][2] * ahead)
+                for index, total in totals.items():
+                    total.set(total.get() + row[index].get())
         for index, total in totals.items():
             total.get().add_to_doubles(starts[index] + v * (8 * code.vectors.lanes))
 

@@ -16,6 +16,7 @@ from .threads import Task
 
 _ROWS = record("z y x box_y box_x boxes sink table producer job scratch scratch_step voxel vector")
 _BOX_BYTES = 4096  # A sink passes over a box once for each vector of channels, so it must stay in level 1 cache.
+_LONGEST_ROW = 128
 _BOXES_WORTH_SHARING = 4
 
 
@@ -43,7 +44,8 @@ def by_rows(sink: Sink, workspace: Workspace, producer: int = 0, job: int = 0) -
     n, _, z, y, x = sink.shape
     voxel = sink.count * sink.vectors.size
     voxels = max(_BOX_BYTES // voxel, 4)
-    box_x, box_y = min(x, voxels), min(y, max(voxels // x, 1))
+    box_x = min(x, voxels, _LONGEST_ROW)
+    box_y = min(y, voxels // box_x)
     boxes = n * z * -(-y // box_y) * -(-x // box_x)
     items = min(-(-boxes // _BOXES_WORTH_SHARING), workspace.slots)
     code, table, finish = sink.bind(workspace, items, ahead=voxels)

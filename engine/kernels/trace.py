@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, wraps
 from typing import Any
@@ -14,8 +14,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .compiler import routine
-from .machine import Vectors
-from .native import I8, I32, I64, external
+from .machine import Vectors, host_vector_bytes
+from .native import I8, I32, I64, REGISTER_CLASS, external
 
 _FLAGS = ("contract", "nsz")
 
@@ -182,6 +182,12 @@ class Code:
         loop.operands = (loop, builder.module.add_metadata(["llvm.loop.unroll.disable"]))
         branch.set_metadata("llvm.loop", loop)
         builder.position_at_end(after)
+
+    def keep_order(self, values: Sequence[Vec]) -> None:
+        """Have these values made before anything later is loaded. Else LLVM hoists loads, and runs out of registers."""
+        if REGISTER_CLASS and self.vectors.size <= host_vector_bytes():
+            kind, uses = ir.FunctionType(ir.VoidType(), [self.kind] * len(values)), [REGISTER_CLASS] * len(values)
+            self.builder.asm(kind, "", ",".join([*uses, "~{memory}"]), [v.value for v in values], side_effect=True)
 
     def when(self, condition: Int) -> AbstractContextManager[None]:
         return self.builder.if_then(condition.value)

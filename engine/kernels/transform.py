@@ -61,7 +61,7 @@ def transform(
             row, present = voxels + z * step_z + y * step_y, inside(0, z) & inside(1, y)
 
             def voxel(x: int) -> Int:
-                if role != "weights" and not back:
+                if algorithm == "fft" and role != "weights" and not back:
                     (row + x * step_x).prefetch(ahead)
                 return (present & inside(2, x)).choose(row + x * step_x, zeros) if ragged else row + x * step_x
 
@@ -73,6 +73,9 @@ def transform(
 
     def pass_z(point: Callable[..., Int]) -> None:
         for i in () if flat else code.range(py * px):
+            for z in range(pz if algorithm == "fft" or role == "weights" else 0):  # These outgrow the cache.
+                for line in range(0, item, LINE):
+                    point(z, 0, i + 4).prefetch(line)
             run(along_z, lambda z: held(z, 0, i), lambda z: point(z, 0, i))
 
     complete = inside(0, 0) & inside(0, nz - 1) & inside(1, 0) & inside(1, ny - 1) & inside(2, 0) & inside(2, nx - 1)

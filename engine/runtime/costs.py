@@ -4,17 +4,19 @@ No timing enters the choice, so the same CPU type and thread count always round 
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from itertools import product
 from math import log2, prod
 
 from ..kernels.circuits import POINTS, dense_parts
 from ..kernels.gemm import tile_rows
-from ..kernels.machine import Vectors, private_cache_bytes
+from ..kernels.machine import LINE, Vectors, private_cache_bytes
 from ..kernels.schedule import ALGORITHMS, Problem, Schedule
 from ..kernels.stencil import Stencil
 
-HERTZ = 3.5e9
+HERTZ = 4e9
+LEVEL_1, LEVEL_3_SHARE = 32 << 10, 3 << 20  # Bytes of cache that one thread can count on.
 FFT_SIZES = (4, 6, 8, 10, 12, 14, 16, 18, 20, 24, 28, 32, 40, 48, 64)
 MOST_WORKSPACE = 1 << 29
 
@@ -40,29 +42,40 @@ def _fft_groups(problem: Problem) -> Iterator[tuple[int, ...]]:
         yield from product(*map(options, problem.stencils, problem.out[2:]))
 
 
-def _direct_groups(problem: Problem, vectors: Vectors) -> Iterator[tuple[int, ...]]:
+def _direct_groups(problem: Problem) -> Iterator[tuple[int, ...]]:
     def even(stencil: Stencil, outputs: int, most: int) -> int:
         groups = -(-outputs // (stencil.spacing * len(stencil.pattern.phases)))
         return -(-groups // -(-groups // most))
 
-    for shape in ((1, 1, 8), (1, 2, 16), (1, 4, 32), (2, 4, 8), (2, 4, 32), (4, 4, 16), (1, 8, 64), (4, 8, 32)):
+    for shape in (
+        (1, 1, 8),
+        (1, 1, 32),
+        (1, 1, 128),
+        (1, 2, 16),
+        (1, 4, 32),
+        (2, 4, 8),
+        (2, 4, 32),
+        (4, 4, 16),
+        (1, 8, 64),
+    ):
         yield tuple(map(even, problem.stencils, problem.out[2:], shape))
 
 
+def blocks(one: Schedule) -> Iterator[Schedule]:
+    """A schedule with each sensible size of block: whole register tiles, in shares as even as can be."""
+    rows = tile_rows(one.vectors, len(one.panels[-1]), one.width)
+    for shared, multiples in ((False, (1, 2, 3, 4, 6, 12)), (True, (2, 4, 8, 16, 32))):
+        share = one.tiles if shared else -(-one.tiles // one.threads)
+        even = (-(-share // -(-share // (rows * multiple))) for multiple in multiples)
+        for block in dict.fromkeys(min(-(-size // rows) * rows, share) for size in even):
+            yield replace(one, block=block, shared=shared)
+
+
 def candidates(problem: Problem, vectors: Vectors, threads: int, algorithm: str) -> Iterator[Schedule]:
-    if algorithm == "direct":
-        yield from (
-            Schedule(problem, vectors, threads, algorithm, g) for g in dict.fromkeys(_direct_groups(problem, vectors))
-        )
-        return
-    for groups in dict.fromkeys(_winograd_groups(problem) if algorithm == "winograd" else _fft_groups(problem)):
+    options = {"direct": _direct_groups, "winograd": _winograd_groups, "fft": _fft_groups}[algorithm]
+    for groups in dict.fromkeys(options(problem)):
         one = Schedule(problem, vectors, threads, algorithm, groups)
-        rows = tile_rows(vectors, len(one.panels[-1]), one.width)
-        for shared, multiples in ((False, (1, 2, 3, 4, 6, 12)), (True, (2, 4, 8, 16, 32))):
-            share = one.tiles if shared else -(-one.tiles // threads)
-            even = (-(-share // -(-share // (rows * multiple))) for multiple in multiples)
-            for block in dict.fromkeys(min(-(-size // rows) * rows, share) for size in even):
-                yield Schedule(problem, vectors, threads, algorithm, groups, block, shared)
+        yield from [one] if one.direct else blocks(one)
 
 
 def _transform(s: Schedule, sizes: tuple[int, ...]) -> float:
@@ -72,59 +85,75 @@ def _transform(s: Schedule, sizes: tuple[int, ...]) -> float:
     return sum(moved * s.width * log2(n + 2) / 3 for moved, n in zip(passes, s.window[::-1], strict=True)) + 40
 
 
-def work(s: Schedule) -> dict[str, float]:
-    """What a schedule does, in the units that `CYCLES` prices."""
-    p, cache, line = s.problem, private_cache_bytes(), s.vectors.size
-    inputs, outputs, blocks = s.vectors.count(p.channels), s.panels[-1].stop, -(-s.tiles // s.block)
+def _beyond(size: float, cache: float, slack: float) -> float:
+    """The share of a working set's traffic that misses a cache: none if it fits, and all at 1 + `slack` times that."""
+    return min(max(size / cache - 1, 0) / slack, 1)
+
+
+def _products(s: Schedule, blocks: int) -> dict[str, float]:
+    p = s.problem
     depth = p.channels * (prod(q.taps / len(q.phases) for q in p.patterns) if s.direct else 1)
     rows = prod(s.tile) if s.direct else s.tiles / blocks
     sums = starts = 0.0
     for panel in s.panels:
-        height = tile_rows(s.vectors, len(panel), s.width)
-        each = max(len(panel) * s.width**2, s.width * 1.4)
+        unit = tile_rows(s.vectors, len(panel), s.width) // 2
+        each = max(len(panel) * s.width**2, s.width * 1.4)  # A panel one vector wide waits on its loads.
         for wanted, m, k in ((p.value, rows, depth), (p.gradient, depth, rows)):
-            padded = -(-m // (height // 2)) * (height // 2)
+            padded = -(-m // unit) * unit
             sums += wanted * blocks * s.points * padded * k * each
             starts += wanted * blocks * s.points * (padded * len(panel) * s.width + 30)
-    weights = s.weights_bytes * (p.value + 2 * p.gradient) / 64
-    held = s.buffers["end"][0] * (1 if s.shared else s.threads)
-    resident = s.weights_bytes * (p.value + s.sum_sets) + held
-    near = s.buffers["end"][0] + s.weights_bytes * (p.value + p.gradient) * 0.5
-    moved = s.tiles * s.points * (s.rows[0] + s.rows[1] * (p.value + p.gradient)) / 64
-    spilled = 1.0 if s.shared else min(max(near / cache - 0.6, 0) / 1.5, 1)
-    far = min(max(resident / (12 << 20) - 1, 0) / 3, 1)
-    held_far = min(max(held / (6 << 20) - 1, 0) / 4, 1)
-    fresh = (p.value and not p.constant) + p.gradient
+    return {"multiply": sums, "start": starts}
+
+
+def _transforms(s: Schedule, changing: int) -> dict[str, float]:
+    p, inputs, outputs = s.problem, s.vectors.count(s.problem.channels), s.panels[-1].stop
     if s.direct:
-        gathered = s.tiles * (s.rows[0] + p.gradient * s.rows[1]) / line
-        transforms = s.tiles * (prod(s.window[:2]) * 12 + 200) + gathered + fresh * s.weights_bytes / line
-    else:
-        transforms = s.tiles * (
-            inputs * _transform(s, s.window) + (p.value + p.gradient) * outputs * _transform(s, s.tile)
-        )
-        transforms += fresh * p.channels * outputs * _transform(s, p.taps)
-    shares = s.threads if s.shared else blocks / -(-blocks // s.threads)
-    amounts = {
-        "multiply": sums,
-        "start": starts,
-        "transform": transforms * (s.algorithm == "winograd"),
-        "fft": transforms * (s.algorithm == "fft"),
-        "gather": transforms * s.direct,
-        "voxels": p.out[0] * prod(p.out[2:]) * (outputs * (p.value + p.gradient)) * line / 64
-        + s.tiles * prod(s.window) * s.vectors.padded(p.channels) * s.vectors.item / 128,
-        "spill": moved * spilled,
-        "far spill": moved * held_far,
-        "weights": blocks * weights * min(near / cache, 1) ** 2,
-        "far weights": blocks * weights * far,
-        "fresh weights": s.weights_bytes / 64 * (p.value + fresh + 3 * max(s.sum_sets - 1, 0)),
+        copied = s.tiles * (s.rows[0] + p.gradient * s.rows[1]) / LINE
+        return {
+            "gather": copied + s.tiles * (prod(s.window[:2]) * 4 + 50),
+            "large window": s.tiles * sum(s.rows) / LINE * _beyond(sum(s.rows), LEVEL_1, 8),
+            "deep window": copied * (s.groups[0] > 1),  # Only one plane is fetched ahead.
+        }
+    moved = s.tiles * (inputs * _transform(s, s.window) + (p.value + p.gradient) * outputs * _transform(s, s.tile))
+    moved += changing * p.channels * outputs * _transform(s, p.taps)
+    return {s.algorithm: moved, "large transform": moved * _beyond(s.scratch[0], LEVEL_1, 16)}
+
+
+def _traffic(s: Schedule, blocks: int, changing: int) -> dict[str, float]:
+    """In cache lines."""
+    p, passes, held = s.problem, s.problem.value + s.problem.gradient, s.buffers["end"][0]
+    voxels = p.out[0] * prod(p.out[2:]) * s.out_voxel / s.width * passes
+    voxels += s.tiles * prod(s.window) * s.vectors.padded(p.channels) * s.vectors.item / 2
+    tiles = s.tiles * s.points * (s.rows[0] + s.rows[1] * passes)
+    weights = blocks * s.weights_bytes * (p.value + 2 * p.gradient)
+    near = held + s.weights_bytes * passes / 2
+    every = held * (1 if s.shared else s.threads)
+    last_level = LEVEL_3_SHARE * s.threads
+    lines = {
+        "voxels": voxels,
+        "spilled tiles": tiles * _beyond(near, 0.6 * private_cache_bytes(), 2.5),
+        "shared tiles": tiles * s.shared,
+        "distant tiles": tiles * _beyond(every, last_level, 4),
+        "spilled weights": weights * _beyond(near, 0.6 * private_cache_bytes(), 1),
+        "distant weights": weights * _beyond(every + s.weights_bytes * (p.value + s.sum_sets), 2 * last_level, 3),
+        "new weights": s.weights_bytes * (p.value + changing + 3 * max(s.sum_sets - 1, 0)),
     }
+    return {name: size / LINE for name, size in lines.items()}
+
+
+def work(s: Schedule) -> dict[str, float]:
+    """What a schedule gives its busiest thread to do, in the units that `CYCLES` prices."""
+    blocks, changing = -(-s.tiles // s.block), (s.problem.value and not s.problem.constant) + s.problem.gradient
+    shares = s.threads if s.shared else blocks / -(-blocks // s.threads)
+    amounts = _products(s, blocks) | _transforms(s, changing) | _traffic(s, blocks, changing)
     return {name: amount / shares for name, amount in amounts.items()} | {"barrier": 3 * blocks * s.shared}
 
 
-# Cycles for each unit of `work`.
+# Cycles for each unit of `work`: a least-squares fit to timings of 1,200 schedules of 90 layers on an AMD Zen 5.
 CYCLES = {
-    "multiply": 0.52, "start": 1.0, "transform": 0.6, "fft": 0.7, "gather": 1.0, "voxels": 4.0, "spill": 3.0,
-    "far spill": 8.0, "weights": 0.7, "far weights": 4.0, "fresh weights": 6.0, "barrier": 4000.0,
+    "multiply": 0.5, "start": 0.69, "winograd": 1.6, "fft": 1.5, "large transform": 0.72, "gather": 10.0,
+    "large window": 0.7, "deep window": 1.2, "voxels": 3.9, "spilled tiles": 0.66, "shared tiles": 7.0,
+    "distant tiles": 7.2, "spilled weights": 0.31, "distant weights": 4.0, "new weights": 5.5, "barrier": 3300.0,
 }  # fmt: skip
 
 

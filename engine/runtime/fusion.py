@@ -1,11 +1,11 @@
 """Sorting a graph's nodes into groups, each of which is one pass over memory."""
 
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from ..ops import Node, Region
-from ..ops.convolution import Conv, WeightGradient
+from ..ops.convolution import Conv, Swap, WeightGradient
 from ..ops.layout import Assemble, Take
 from ..ops.node import whole
 from ..ops.pointwise import Pointwise
@@ -33,33 +33,23 @@ class Group:
 
 
 class Fusion:
-    """`groups` are in running order. `views` have no memory of their own: slices, and concatenations left in parts."""
+    """`groups` are in running order. `views` take no memory: they are slices, and concatenations left in parts."""
 
-    def __init__(
-        self, order: Sequence[Node], regions: Mapping[Node, Region], outputs: Container[Node], given: Container[Node], lanes: int
-    ) -> None:  # fmt: skip
+    def __init__(self, computed: Sequence[Node], regions: Mapping[Node, Region], outputs: Set[Node], lanes: int):
         self.regions, self.groups = regions, list[Group]()
         self.home: dict[Node, Group] = {}
         self._rank: dict[Group, int] = {}
-        computed = [node for node in order if node.inputs and node not in given]
-        uses = Counter(x for node in computed for x in set(node.inputs))
-        apart = {x for node in computed for i, x in enumerate(node.inputs) if i not in node.op.joins}
-        self.views = {
-            node
-            for node in computed
-            if isinstance(node.op, Take)
-            or (isinstance(node.op, Assemble) and node not in apart and node not in outputs and node.op.joins_channels(lanes))
-        }  # fmt: skip
+        self._unplaced = set(computed)
+        self._convolutions = {(x.op, x.inputs[0], x.shape[1]): x for x in computed if isinstance(x.op, Conv)}
+        apart = {x for node in computed for i, x in enumerate(node.inputs) if i not in node.op.joins} | set(outputs)
+        joined = {x for x in computed if isinstance(x.op, Assemble) and x not in apart and x.op.joins_channels(lanes)}
+        self.views = joined | {x for x in computed if isinstance(x.op, Take)}
         # A pointwise node with one pointwise user waits for that user, and so is never stored.
-        self._waiting = {
-            x
-            for node in computed
-            for x in node.inputs
-            if isinstance(x.op, Pointwise) and uses[x] == 1 and x not in outputs and x not in given and self._same_loop(node, x)
-        }  # fmt: skip
+        uses = Counter(x for node in computed for x in set(node.inputs))
+        single = {x for x in computed if isinstance(x.op, Pointwise) and uses[x] == 1 and x not in outputs}
+        self._waiting = {x for node in computed for x in node.inputs if x in single and self._same_loop(node, x)}
         for node in computed:
-            if node not in self.views and node not in self._waiting:
-                self._place(node)
+            self._place(node)
 
     def _same_loop(self, node: Node, x: Node) -> bool:
         """Whether `node` reads `x` element by element."""
@@ -91,6 +81,10 @@ class Fusion:
         return group
 
     def _place(self, node: Node) -> None:
+        due = node in self._unplaced and node not in self.views and node not in self._waiting
+        self._unplaced.discard(node)
+        if not due:
+            return
         if not isinstance(node.op, Pointwise | Total):
             self.home[node] = self._start(node, self.regions[node], self._host(node))
             return
@@ -111,19 +105,22 @@ class Fusion:
         """Whether every read is of an earlier group, or of this one's value at the same element."""
         if group.region != region or (group.producer and not group.producer.op.fuses):
             return False
-        others = [
-            x for user, x in reads if self.home.get(x) is not group or isinstance(x.op, Total) or not self._same_loop(user, x)
-        ]  # fmt: skip
-        return self._last(others) < self._rank[group]
+        inside = [
+            self.home.get(x) is group and not isinstance(x.op, Total) and self._same_loop(user, x) for user, x in reads
+        ]
+        return self._last([x for (_, x), own in zip(reads, inside, strict=True) if not own]) < self._rank[group]
 
     def _host(self, node: Node) -> Group | None:
         """The group of a convolution that slides over the same tiles as this weight gradient."""
         if not isinstance(node.op, WeightGradient):
             return None
         source, partner = node.inputs
-        for group in self.groups[self._last(node.inputs) + 1 :]:
-            other = group.producer
-            if other and other.op == Conv(node.op.stencils, partner.shape[2:]) and other.inputs[0] is source:
-                if not group.rider and group.region == whole(partner.shape):
-                    return group
-        return None
+        other = self._convolutions.get((Conv(node.op.stencils, partner.shape[2:]), source, partner.shape[1]))
+        if not other or self.regions[other] != whole(partner.shape):
+            return None
+        w = other.inputs[1]
+        if self._unplaced.isdisjoint(w.inputs if isinstance(w.op, Swap) else [w]):  # It can go first.
+            self._place(w)
+            self._place(other)
+        host = self.home.get(other)
+        return host if host and not host.rider and self._last(node.inputs) < self._rank[host] else None

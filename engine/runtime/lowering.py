@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..kernels.compiler import compiled_for_now
 from ..kernels.memory import Workspace, tensor
 from ..kernels.pointwise import Sink, Step
 from ..kernels.rows import by_rows
@@ -43,6 +44,7 @@ class Lowering:
             tasks += node.op.lower(node, self) if node else by_rows(self._sink(group), self.workspace)
             self.ends.append(len(tasks) - 1)
         self.tasks = TaskList(tasks, program.threads)
+        compiled_for_now()
 
     def region(self, node: Node) -> Region:
         return self._regions[node]

@@ -38,7 +38,8 @@ class Plan:
         self.outputs = {program.outputs[name]: region for name, region in wanted.items()}
         self.regions = needed(self.outputs, program.given)
         order = [node for node in ordered(self.outputs, program.given) if node in self.regions]
-        self.fusion = Fusion(order, self.regions, self.outputs, program.given, self.vectors.lanes)
+        computed = [node for node in order if node.inputs and node not in program.given]
+        self.fusion = Fusion(computed, self.regions, self.outputs.keys(), self.vectors.lanes)
         self.groups = self.fusion.groups
         self.feeds = {
             node: node.op.name for node in order if isinstance(node.op, Variable) and node not in program.given

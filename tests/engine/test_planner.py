@@ -1,0 +1,152 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from reference import assert_close, run
+
+from znn.engine import ops
+from znn.engine.graph.derivatives import grad
+from znn.engine.ops.node import whole
+from znn.engine.runtime.buffers import Buffer, place
+from znn.engine.runtime.program import Program
+from znn.engine.runtime.settings import Settings
+
+SAME = ((1, 1),) * 3
+
+
+def small_unet(x, leaf=lambda name, array: ops.constant(array)):
+    rng = np.random.default_rng(0)
+
+    def weights(name, *shape):
+        return leaf(name, rng.standard_normal(shape) / np.sqrt(np.prod(shape) / shape[1]))
+
+    def unit(name, x, channels, **geometry):
+        y = ops.conv(x, weights(name, x.shape[1], channels, 3, 3, 3), **({"padding": SAME} | geometry))
+        return ops.relu(y + weights(f"{name} bias", 1, channels, 1, 1, 1))
+
+    skip = unit("a", x, 16)
+    low = unit("b", ops.max_pool(skip, (1, 2, 2)), 20, dilation=(1, 2, 1), padding=((1, 1), (2, 2), (1, 1)))
+    lower = ops.resize(unit("c", low, 20, stride=(1, 2, 2)), low.shape[2:], "linear", "half_pixel")
+    up = ops.conv_transpose(low + lower, weights("up", 20, 5, 1, 2, 2), stride=(1, 2, 2))
+    return ops.softmax(ops.pad(unit("d", ops.concat([skip, up]), 3), ((0, 0), (1, 0), (0, 2))))
+
+
+IMAGE = np.random.default_rng(1).standard_normal((1, 1, 9, 28, 36))
+X = ops.variable("x", IMAGE.shape)
+Y = small_unet(X)
+
+
+@pytest.fixture(scope="module")
+def untiled():
+    return run({"y": Y}, {"x": IMAGE}, Settings("float64", algorithm="direct"))["y"]
+
+
+def spans(size):
+    return st.tuples(st.integers(0, size - 1), st.integers(1, size)).map(lambda s: range(s[0], min(sum(s), size)))
+
+
+@pytest.mark.parametrize("algorithm", ["direct", "winograd"])
+@given(box=st.tuples(*map(spans, Y.shape[2:])))
+def test_any_region_equals_that_part_of_the_whole(untiled, algorithm, box):
+    got = run({"y": Y}, {"x": IMAGE}, Settings(algorithm=algorithm), {"y": (*whole(Y.shape[:2]), *box)})["y"]
+    assert np.abs(got - untiled[..., *(slice(span.start, span.stop) for span in box)]).max() < 1e-5
+
+
+def test_each_layer_computes_only_what_the_next_needs():
+    w = ops.constant(np.ones((1, 1, 3, 3, 3)))
+    first = ops.conv(ops.variable("x", (1, 1, 10_000, 10_000, 10_000)), w, padding=SAME)
+    plan = Program({"y": ops.conv(first, w, padding=SAME)}).plan(
+        {"y": (range(1), range(1), range(8), *[range(50, 58)] * 2)}
+    )
+    assert plan.regions[first][2:] == (range(9), range(49, 59), range(49, 59))
+    assert plan.needs["x"][2:] == (range(10), range(48, 60), range(48, 60))
+
+
+def test_bias_activation_and_concat_cost_no_pass():
+    w, bias = ops.constant(np.ones((16, 16, 3, 3, 3))), ops.constant(np.ones((1, 16, 1, 1, 1)))
+    x = ops.variable("x", (1, 16, 8, 8, 8))
+    y = ops.relu(ops.conv(x, w, padding=SAME) * ops.sqrt(bias) + bias + x)
+    z = ops.conv(ops.concat([x, y]), ops.constant(np.ones((32, 3, 1, 1, 1))))
+    assert len(Program({"z": ops.sigmoid(z)}).plan().groups) == 2
+
+
+@pytest.mark.parametrize("last_first", [False, True])
+def test_the_two_gradients_share_one_pass(last_first):
+    x, *weights = (ops.variable(name, (16, 16, 3, 3, 3) if name != "x" else (1, 16, 9, 9, 9)) for name in "xab")
+    y = ops.conv(ops.relu(ops.conv(x, weights[0])), weights[1])
+    gradients = grad(y * y, weights[::-1] if last_first else weights)
+    plan = Program(dict(zip("ab", gradients, strict=True))).plan()
+    forms = sorted((s.problem.value, s.problem.gradient) for s in plan.schedules.values())
+    assert forms == [(False, True), (True, False), (True, False), (True, True)]
+
+
+def test_a_long_chain_reuses_its_memory():
+    def chain(length):
+        y, w = ops.variable("x", (1, 16, 8, 8, 8)), ops.constant(np.ones((16, 16, 1, 1, 1)))
+        for _ in range(length):
+            y = ops.conv(y, w)
+        return Program({"y": y}).plan().arena_bytes
+
+    assert chain(2000) == chain(2)
+
+
+@given(st.lists(st.tuples(st.integers(1, 50), st.integers(0, 9), st.integers(0, 4)), max_size=30))
+def test_live_buffers_never_overlap(rows):
+    buffers = [Buffer(size, first, first + length) for size, first, length in rows]
+    size = place(buffers)
+    for moment in range(14):
+        live = [byte for b in buffers if b.first <= moment <= b.last for byte in range(b.offset, b.offset + b.size)]
+        assert len(live) == len(set(live))
+        assert max(live, default=-1) < size
+
+
+@pytest.mark.parametrize("threads", [2, 7])
+def test_gradients_repeat_bit_for_bit_and_agree_across_thread_counts(threads):
+    arrays = {"x": IMAGE}
+    leaves = {}
+
+    def leaf(name, array):
+        arrays[name], leaves[name] = array, ops.variable(name, array.shape)
+        return leaves[name]
+
+    y = small_unet(X, leaf)
+    outputs = dict(zip(leaves, grad(y * y, list(leaves.values())), strict=True))
+    program = Program(outputs, Settings(threads=threads))
+    first, alone = program.run(arrays), run(outputs, arrays, Settings(threads=1))
+    for _ in range(5):
+        again = program.run(arrays)
+        assert all((again[name] == first[name]).all() for name in first)
+    for name in first:
+        assert_close(first[name], alone[name], 1e-3)
+
+
+STEPS = st.tuples(st.sampled_from(["add", "multiply", "tanh", "centre", "shift", "mix"]), *[st.integers(0, 99)] * 2)
+
+
+@given(st.lists(STEPS, min_size=2, max_size=9))
+def test_fusion_and_reuse_keep_the_values_of_any_graph(steps):
+    image, w = (
+        np.random.default_rng(0).standard_normal((2, 3, 2, 3, 5)),
+        np.random.default_rng(1).standard_normal((3, 3)),
+    )
+    rules = {
+        "add": (lambda a, b: a + b,) * 2,
+        "multiply": (lambda a, b: a * b * 0.5,) * 2,
+        "tanh": (lambda a, b: ops.tanh(a), lambda a, b: np.tanh(a)),
+        "centre": (lambda a, b: a - ops.mean_over(b, "zyx"), lambda a, b: a - b.mean((2, 3, 4), keepdims=True)),
+        "shift": (
+            lambda a, b: a + ops.take(b, x=slice(2, 3)),
+            lambda a, b: a + b[..., 2:3],
+        ),
+        "mix": (
+            lambda a, b: ops.conv(a, ops.constant(w[:, :, None, None, None])),
+            lambda a, b: np.einsum("nczyx,ck->nkzyx", a, w),
+        ),
+    }
+    nodes, values = [ops.variable("x", image.shape)], [image]
+    for name, i, j in steps:
+        for made, rule in zip((nodes, values), rules[name], strict=True):
+            made.append(rule(made[i % len(made)], made[j % len(made)]))
+    got = run({"last": nodes[-1], "before": nodes[-2]}, {"x": image}, Settings("float64"))
+    np.testing.assert_allclose(got["last"], values[-1], 1e-9, 1e-9)
+    np.testing.assert_allclose(got["before"], values[-2], 1e-9, 1e-9)

@@ -1,0 +1,66 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from znn.engine.kernels import machine
+
+SCRIPT = """
+import numpy as np
+from znn.engine import ops
+from znn.engine.runtime.program import Program
+x = ops.variable("x", (1, 3, 1, 2, 5))
+assert (Program({"y": x * 2}).run({"x": np.ones(x.shape)})["y"] == 2).all()
+"""
+
+
+def start(cache, **more):
+    return subprocess.Popen([sys.executable, "-c", SCRIPT], env=os.environ | {"ZNN_CACHE": str(cache), **more})
+
+
+def stamps(folder):
+    return {path.name: path.stat().st_mtime_ns for path in folder.iterdir()}
+
+
+def test_the_cache_survives_a_race_damage_and_another_cpu(tmp_path):
+    assert [process.wait() for process in [start(tmp_path) for _ in range(4)]] == [0] * 4
+    cold = stamps(tmp_path)
+    assert cold
+    assert start(tmp_path).wait() == 0
+    assert stamps(tmp_path) == cold  # A warm start compiles nothing.
+    assert start(tmp_path, NUMBA_CPU_NAME="generic").wait() == 0
+    assert len(stamps(tmp_path)) == 2 * len(cold)
+    for path in tmp_path.glob("*.nbc"):
+        path.write_bytes(path.read_bytes()[:100])
+    assert start(tmp_path).wait() == 0
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
+    (tmp_path / "file").touch()
+    assert start(tmp_path / "file" / "cache").wait() == 0
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "want"),
+    [
+        ("0::/job/step", {"job/cpu.max": "250000 100000", "job/step/cpu.max": "max 100000"}, [3]),
+        ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "100000"}, [1]),
+        ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, []),
+    ],
+)
+def test_cgroup_quotas(tmp_path, membership, files, want):
+    for name, text in {"membership": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert machine._quotas(tmp_path / "membership", tmp_path) == want
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_cores_follow_affinity():
+    given = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(given)])
+    try:
+        assert machine.available_cores() == 1
+    finally:
+        os.sched_setaffinity(0, given)
