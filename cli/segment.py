@@ -16,6 +16,7 @@ def segment(
         typer.Option(help="Higher splits more. Default: what did best on the model's validation data."),
     ] = None,
     min_size: Annotated[int | None, typer.Option(help="Voxels in the smallest object.")] = None,
+    min_peak: Annotated[float | None, typer.Option(help="What an object's surest voxel must reach.")] = None,
     background: Annotated[
         float | None, typer.Option(help="Voxels with affinities up to this get id 0. With 0, objects fill all space.")
     ] = None,
@@ -48,6 +49,7 @@ def segment(
         threshold=threshold,
         background=background,
         min_size=min_size,
+        min_peak=min_peak,
         sections=sections,
         offsets=[numbers(part, int, "--offsets") or [] for part in offsets.split(";")] if offsets else None,
         only=only,

@@ -127,6 +127,7 @@ def segment(
     threshold: float | None = None,
     background: float | None = None,
     min_size: int | None = None,
+    min_peak: float | None = None,
     sections: bool | None = None,
     offsets: Offsets | None = None,
     only: int | None = None,
@@ -138,13 +139,13 @@ def segment(
     What is not given comes from the prediction's attributes, which hold the settings that did best in validation.
     `task` is affinities or classes. Fragments merge while their affinity is above `threshold`; for classes, a
     voxel is in an object when its probability is. Voxels whose affinities average at most `background` get id 0.
-    Objects have at least `min_size` voxels, and with `sections` stay within one z. `offsets` has a z,y,x for each
-    channel of affinities, and `only` is the one class to segment. The same call again resumes an unfinished `out`.
+    Objects have at least `min_size` voxels, one of which reaches `min_peak`, and with `sections` stay within one z.
+    `offsets` has a z,y,x for each channel of affinities, and `only` is the one class to segment.
+    The same call again resumes an unfinished `out`.
     """
     from .segmentation import write_objects  # Scoring needs none of its libraries.
 
     volume = open_volume(prediction, expected_channels=len(offsets or NEAREST))
-    options = {"task": task, "threshold": threshold, "background": background, "min_size": min_size}
-    return write_objects(
-        volume, out, options | {"sections": sections, "offsets": offsets, "only": only}, threads, overwrite
-    )
+    options = {"task": task, "offsets": offsets, "only": only, "sections": sections}
+    levels = {"threshold": threshold, "background": background, "min_size": min_size, "min_peak": min_peak}
+    return write_objects(volume, out, options | levels, threads, overwrite)

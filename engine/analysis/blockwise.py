@@ -59,13 +59,14 @@ class Fragments:
         self.region, self.reading = computed_region(prediction), Lock()
         self.blocks = list(self._blocks_in(self.region))
         self._each("Finding fragments", "fragments", self._cut)
-        sizes = [self.notes.read(_name("fragments", block), "sizes")[0] for block in self.blocks]
+        notes = (self.notes.read(_name("fragments", block), "sizes", "peaks") for block in self.blocks)
+        sizes, peaks = zip(*notes, strict=True)
         self.before = dict(zip(self.blocks, np.cumsum([0, *map(len, sizes)]).tolist(), strict=False))
         self._each("Measuring contacts", "contacts", self._contacts)
         contacts = Contacts.joined(
             [Contacts(*self.notes.read(_name("contacts", block), *Contacts._fields)) for block in self.blocks]
         )
-        self.graph = FragmentGraph(np.concatenate([[0], *sizes]), contacts)
+        self.graph = FragmentGraph(np.concatenate([[0], *sizes]), np.concatenate([[0], *peaks]), contacts)
 
     def read(self, box: Box) -> np.ndarray:
         """The fragment of each z,y,x voxel, or 0 where there is none."""
@@ -97,8 +98,12 @@ class Fragments:
 
     def _cut(self, block: Box) -> Arrays:
         outer = block.grow((0 if self.method.flat else CONTEXT, CONTEXT, CONTEXT)).intersect(self.region)
-        ids = connected(self.method.fragments(self._voxels(outer))[block.relative_to(outer).slices], self.method.flat)
-        return {"ids": ids.astype(np.min_scalar_type(ids.max())), "sizes": np.bincount(ids.ravel())[1:]}
+        ids, inside = (each[block.relative_to(outer).slices] for each in self.method.fragments(self._voxels(outer)))
+        ids = connected(ids, self.method.flat)
+        sizes = np.bincount(ids.ravel())
+        peaks = np.zeros(len(sizes), np.float32)
+        np.maximum.at(peaks, ids.ravel(), inside.ravel())
+        return {"ids": ids.astype(np.min_scalar_type(len(sizes))), "sizes": sizes[1:], "peaks": peaks[1:]}
 
     def _contacts(self, block: Box) -> Arrays:
         """The edges stored in this block's voxels that join two fragments."""

@@ -26,11 +26,12 @@ class Watershed:
     flat: bool  # Keep each fragment within a section.
     sections: bool  # Keep each object within a section.
 
-    def fragments(self, affinities: np.ndarray) -> np.ndarray:
+    def fragments(self, affinities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Ids, and how surely each voxel is inside an object."""
         inside = voxel_affinities(affinities, self.offsets, self.flat)
         is_object = inside > self.background
         ids = _stacked(list(map(self._basins, inside, is_object))) if self.flat else self._basins(inside, is_object)
-        return _cut_at_sharp_borders(ids, _nearest(affinities, self.offsets, self.flat))
+        return _cut_at_sharp_borders(ids, _nearest(affinities, self.offsets, self.flat)), inside
 
     def _basins(self, inside: np.ndarray, is_object: np.ndarray) -> np.ndarray:
         smooth = ndimage.gaussian_filter(inside, self.smoothing) * is_object
@@ -54,13 +55,14 @@ class Components:
     def flat(self) -> bool:
         return self.sections
 
-    def fragments(self, probabilities: np.ndarray) -> np.ndarray:
-        """Each voxel's class, counted from 1. `connected` then tells its components apart."""
+    def fragments(self, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each voxel's class, counted from 1, and its probability. `connected` then tells the components apart."""
         chosen = probabilities[list(self.channels)]
-        return np.where(chosen.max(axis=0) > self.threshold, chosen.argmax(axis=0) + 1, 0)
+        inside = chosen.max(axis=0)
+        return np.where(inside > self.threshold, chosen.argmax(axis=0) + 1, 0), inside
 
     def affinities(self, probabilities: np.ndarray) -> np.ndarray:
-        classes = self.fragments(probabilities)
+        classes, _ = self.fragments(probabilities)
         return np.stack([classes == np.roll(classes, 1, axis) for axis in range(3)])
 
 

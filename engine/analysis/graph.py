@@ -39,22 +39,24 @@ class Contacts(NamedTuple):
 
 
 class FragmentGraph:
-    def __init__(self, sizes: np.ndarray, contacts: Contacts) -> None:
-        """`sizes` has the voxels of each fragment, after a 0 that stands for no fragment."""
-        self.sizes, self.contacts = sizes, contacts.select(contacts.faces > 0)
+    def __init__(self, sizes: np.ndarray, peaks: np.ndarray, contacts: Contacts) -> None:
+        """Each fragment's voxels, and the value of its surest one. Fragment 0 stands for none."""
+        self.sizes, self.peaks, self.contacts = sizes, peaks, contacts.select(contacts.faces > 0)
 
     @cached_property
     def history(self) -> tuple[np.ndarray, np.ndarray]:
         return merge_history(self.sizes, *self.contacts)
 
-    def objects(self, threshold: float, min_size: int) -> np.ndarray:
+    def objects(self, threshold: float, min_size: int = 0, min_peak: float = 0) -> np.ndarray:
         """The object of each fragment, numbered from 1.
 
-        Fragments merge while their score is above `threshold`. An object of fewer than `min_size` voxels then joins
-        a neighbour, or becomes 0 if it has no affinity to any.
+        Fragments merge while their score is above `threshold`. An object of fewer than `min_size` voxels, or with none
+        as sure as `min_peak`, then joins a neighbour, or becomes 0 if it has no affinity to any.
         """
         roots = cut(*self.history, threshold)
         is_small = np.bincount(roots, self.sizes, len(roots)) < min_size
+        if min_peak:
+            is_small |= np.bincount(roots, self.peaks >= min_peak, len(roots)) == 0
         if is_small.any():
             roots = self._absorbed(roots, is_small)
         return np.unique(np.where(is_small[roots], 0, roots), return_inverse=True)[1].astype(np.uint32)

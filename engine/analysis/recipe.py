@@ -31,6 +31,7 @@ class Recipe:
     method: Method
     threshold: float  # Fragments merge while their affinity is above this.
     min_size: int
+    min_peak: float
 
 
 def is_flat(voxel_size: Sequence[float] | None) -> bool:
@@ -57,7 +58,7 @@ def choose_recipe(prediction: Volume, options: Mapping[str, Any]) -> Recipe:
         raise InputError(f"--{name.replace('only', 'class')} does not apply to {task}. Leave it out.")
     if task == "classes":
         components = Components(number("threshold", 0.5), _object_channels(prediction, given.get("only")), sections)
-        return Recipe(components, 0.5, int(number("min_size", 0, np.inf)))
+        return Recipe(components, 0.5, int(number("min_size", 0, np.inf)), number("min_peak", 0))
     offsets = _offsets(prediction, given.get("offsets") or recorded(prediction, "offsets"))
     sections = sections or not any(is_nearest(offset) and offset[0] for offset in offsets)
     flat = sections or bool(number("flat", is_flat(prediction.voxel_size)))
@@ -66,7 +67,7 @@ def choose_recipe(prediction: Volume, options: Mapping[str, Any]) -> Recipe:
     if "threshold" not in settings:
         log.info("%s records no threshold, so it is %g. Try others with --threshold.", prediction.name, threshold)
     method = Watershed(offsets, background, number("smoothing", 1, MOST_SMOOTHING), flat, sections)
-    return Recipe(method, threshold, int(number("min_size", MIN_SIZE, np.inf)))
+    return Recipe(method, threshold, int(number("min_size", MIN_SIZE, np.inf)), number("min_peak", 0))
 
 
 def _samples(prediction: Volume) -> list[np.ndarray]:

@@ -29,18 +29,19 @@ def write_objects(
         prediction.shape[1:], np.dtype(np.uint32), BLOCK, prediction.voxel_size, attributes, prediction.affine
     )
     job = {"threshold": recipe.threshold, "min size": recipe.min_size, **asdict(recipe.method)}
+    job["min peak"] = recipe.min_peak
     if out is not None:
         job["prediction"] = prediction.fingerprint()
     threads = min(threads or available_cores(), max(1, machine_memory() // (2 * _THREAD_BYTES)))
     with open_output(out, layout, job, [prediction], overwrite) as output:
         if output.pending:
             fragments = Fragments(probabilities, recipe.method, threads, output.folder)
-            objects = fragments.graph.objects(recipe.threshold, recipe.min_size)
+            objects = fragments.graph.objects(recipe.threshold, recipe.min_size, recipe.min_peak)
             for done, box in enumerate(output.pending, 1):
                 output.write(box, objects[fragments.read(box)])
                 advance("Writing objects", done, len(output.pending))
             if objects.any():
                 log.info("Found %s objects.", f"{objects.max():,}")
             else:
-                log.warning("Found no objects. Try a lower --threshold, --background or --min-size.")
+                log.warning("Found no objects. Try a lower --threshold, --background, --min-size or --min-peak.")
     return output.array

@@ -20,6 +20,7 @@ from .voxels import class_scores, mean, value_scores
 
 LEVELS = np.arange(2, 39) / 40
 MIN_SIZES = (0, 10, 20, 40, 80, 150, 300, 600, 1200)
+PEAK_SHARES = (0.85, 0.7, 0.55, 0)  # Candidates for min_peak, as shares of the surest voxel of all.
 MERGE_WEIGHT = 1.25  # A small block shows fewer false merges than a large volume suffers.
 SPECK = 0.05  # On a background, an object with less than this share of the typical volume is usually false.
 
@@ -123,23 +124,24 @@ def _peak(merits: Sequence[float] | np.ndarray) -> int:
 def _objects(cases: Sequence[_Case], offsets: Offsets, flat: bool, threads: int) -> Validation:
     """Objects that fill the volume are judged by VOI, and objects on a background by F1."""
     sections = not any(offset[0] for offset in offsets)
-    flat, background = flat or sections, 0.0
+    flat, background, peak = flat or sections, 0.0, 0.0
     share = np.sum([background_share((case.truth == 0) & case.known) * case.known.size for case in cases])
     if share >= HAS_BACKGROUND * sum(case.known.sum() for case in cases):
         inside = [voxel_affinities(case.prediction, offsets, flat) for case in cases]
         background = _best_level(inside, [case.truth != 0 for case in cases], cases)
+        peak = max(float(values.max()) for values in inside)
     sizes = np.concatenate([_true_sizes(case) for case in cases])
     typical = float(np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")) if len(sizes) else 1.0
     # Blobs do best with one seed each, and tangled cells with many.
     smoothing = float(np.clip(np.cbrt(typical) / 8, 1, MOST_SMOOTHING).round(2)) if background else 1.0
     scorers = [_scorer(case, Watershed(offsets, background, smoothing, flat, sections), threads) for case in cases]
 
-    def scores(threshold: float, min_size: int) -> Scores:
-        return _averaged([scorer(threshold, min_size) for scorer in scorers])
+    def scores(**settings: float) -> Scores:
+        return _averaged([scorer(**settings) for scorer in scorers])
 
-    threshold, min_size = _best_f1(scores, len(sizes), typical) if background else _best_voi(scores)
-    settings = {"threshold": threshold, "background": background, "min_size": min_size, "smoothing": smoothing}
-    return Validation("f1" if background else "voi", scores(threshold, min_size), settings | {"flat": flat})
+    best = _best_f1(scores, len(sizes), typical, peak) if background else _best_voi(scores)
+    fixed = {"background": background, "smoothing": smoothing, "flat": flat}
+    return Validation("f1" if background else "voi", scores(**best), best | fixed)
 
 
 def _true_sizes(case: _Case) -> np.ndarray:
@@ -147,38 +149,43 @@ def _true_sizes(case: _Case) -> np.ndarray:
     return ids.count[ids.truth != 0]
 
 
-def _best_voi(scores: Callable[[float, int], Scores]) -> tuple[float, int]:
-    """The threshold and least size. VOI hardly sees small objects, true or false, so F1 has a say in the size."""
+def _best_voi(scores: Callable[..., Scores]) -> dict[str, Any]:
+    """VOI hardly sees small objects, true or false, so F1 has a say in the least size."""
 
-    def merit(threshold: float, min_size: int, f1_weight: float) -> float:
-        f1, split, merge = (
-            score or 0 for score in map(scores(threshold, min_size).get, ("f1", "voi_split", "voi_merge"))
-        )
-        return f1_weight * f1 - split - MERGE_WEIGHT * merge
+    def merit(f1_weight: float, **settings: float) -> float:
+        found = {name: score or 0 for name, score in scores(**settings).items()}
+        return f1_weight * found["f1"] - found["voi_split"] - MERGE_WEIGHT * found["voi_merge"]
 
-    threshold = float(LEVELS[_peak([merit(level, 0, 0) for level in LEVELS])])
-    return threshold, max(MIN_SIZES, key=lambda size: merit(threshold, size, 0.2))
-
-
-def _best_f1(scores: Callable[[float, int], Scores], objects: int, typical: float) -> tuple[float, int]:
-    """The threshold and least size. F1 of few objects is coarse, so a step from the usual values must earn matches."""
-
-    def matches(threshold: float, min_size: int) -> float:
-        return (scores(threshold, min_size)["f1"] or 0) * objects
-
-    sizes = [round(typical * SPECK / 2**halvings) for halvings in range(8)]
-    threshold = float(LEVELS[_peak([matches(t, sizes[0]) - abs(t - THRESHOLD) / 0.2 for t in LEVELS])])
-    return threshold, sizes[int(np.argmax([matches(threshold, size) - n / 2 for n, size in enumerate(sizes)]))]
+    threshold = float(LEVELS[_peak([merit(0, threshold=level) for level in LEVELS])])
+    min_size = max(MIN_SIZES, key=lambda size: merit(0.2, threshold=threshold, min_size=size))
+    return {"threshold": threshold, "min_size": min_size}
 
 
-def _scorer(case: _Case, method: Watershed, threads: int) -> Callable[[float, int], dict[str, Any]]:
-    """A function that scores a threshold and a least size from tables alone, without another look at the voxels."""
+def _best_f1(scores: Callable[..., Scores], objects: int, typical: float, peak: float) -> dict[str, Any]:
+    """F1 of few objects is coarse, so each step away from the usual settings must earn half a match."""
+    candidates: dict[str, list[float]] = {
+        "min_size": [round(typical * SPECK / 2**halvings) for halvings in range(7)] + [0],
+        "min_peak": [round(peak * share, 3) for share in PEAK_SHARES],
+    }
+    best = {name: values[0] for name, values in candidates.items()}
+
+    def matches(**changed: float) -> float:
+        return (scores(**best | changed)["f1"] or 0) * objects
+
+    best["threshold"] = float(LEVELS[_peak([matches(threshold=t) - abs(t - THRESHOLD) / 0.2 for t in LEVELS])])
+    for name, values in candidates.items():
+        best[name] = values[np.argmax([matches(**{name: value}) - n / 2 for n, value in enumerate(values)])]
+    return best
+
+
+def _scorer(case: _Case, method: Watershed, threads: int) -> Callable[..., dict[str, Any]]:
+    """A function that scores the arguments of `FragmentGraph.objects` without another look at the voxels."""
     volume = open_volume(case.prediction)
     fragments = Fragments(volume, method, threads)
     overlap = Overlap.of(case.truth, fragments.read(volume.box), case.known)
 
-    def score(threshold: float, min_size: int) -> dict[str, Any]:
-        objects = fragments.graph.objects(threshold, min_size)
+    def score(**settings: Any) -> dict[str, Any]:
+        objects = fragments.graph.objects(**settings)
         return instance_scores(replace(overlap, found=objects[overlap.found]).summed())
 
     return score

@@ -62,7 +62,8 @@ def test_merging_matches_waterz(threshold, monkeypatch):
         here, there = ends(fragments.shape, offset)
         crosses = fragments[here] != fragments[there]
         parts.append(Contacts.of(fragments[here][crosses], fragments[there][crosses], channel[here][crosses], True))
-    ours = FragmentGraph(np.bincount(fragments.ravel()), Contacts.joined(parts)).objects(threshold**0.5, 0)
+    sizes = np.bincount(fragments.ravel())
+    ours = FragmentGraph(sizes, np.ones(len(sizes)), Contacts.joined(parts)).objects(threshold**0.5)
     theirs = next(waterz.agglomerate(values**2, [1 - threshold], fragments=fragments.astype(np.uint64)))
     assert 1 < ours.max() < fragments.max()
     assert same_objects(ours[fragments], theirs)
@@ -136,6 +137,12 @@ def test_small_objects_join_a_neighbour_or_vanish():
     truth[..., :10], truth[..., 10:12], truth[..., 25:27] = 1, 2, 3
     ids = segment(affinities(truth, noise=0.05), min_size=100, background=0.3)
     assert np.array_equal(ids, (truth == 1) | (truth == 2))
+
+
+def test_an_object_needs_one_sure_voxel_in_any_of_its_blocks():
+    p = np.zeros(SHAPE)
+    p[2, 3], p[9, 20], p[9, 20, -1] = 0.7, 0.7, 0.9
+    assert np.array_equal(np.argwhere(segment(p, min_peak=0.8)), [(9, 20, x) for x in range(SHAPE[2])])
 
 
 def test_threads_and_formats_change_nothing(znn, tmp_path):
