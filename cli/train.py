@@ -44,7 +44,10 @@ def train(
     steps: Annotated[int | None, _option(RUN, "N", "A number of steps instead, reproducible bit for bit.")] = None,
     seed: Annotated[int | None, _option(RUN, "S", "For the weights and the patches. Default: 0.")] = None,
     save_every: Annotated[Text, _option(RUN, "TIME", "Between checkpoints. Default: 60s.")] = None,
-    dry_run: Annotated[bool, _option(RUN, None, "Show the plan and draw some patches.", "--dry-run")] = False,
+    dry_run: Annotated[bool, _option(RUN, None, "Show the plan and its costs, and draw patches.", "--dry-run")] = False,
+    memory: Annotated[
+        Text, _option(RUN, "SIZE", "For each process, such as 4GB. Default: 80% of the machine's.")
+    ] = None,
     net: Annotated[
         Text, _option(NETWORK, "NET", "A preset, a .toml or .znn network, or a model to fine-tune.", "--net")
     ] = None,
@@ -54,7 +57,10 @@ def train(
     ] = None,
     patch: Annotated[Text, _option(NETWORK, "Z,Y,X", "The network's input size.")] = None,
     output_patch: Annotated[Text, _option(NETWORK, "Z,Y,X", "Or its output size.")] = None,
-    batch: Annotated[int | None, _option(NETWORK, "N", "Patches in each step.")] = None,
+    batch: Annotated[int | None, _option(NETWORK, "N", "Patches in each batch.")] = None,
+    accumulate: Annotated[
+        int | None, _option(NETWORK, "N", "Batches in each step, for each MPI rank. Default: 1.")
+    ] = None,
     augment: Annotated[Text, _option(NETWORK, "NAME,...", "The augmentations to use, or none.")] = None,
     loss: Annotated[Text, _option(DESCENT, "NAME,...", "Of square, square-square, binomial, softmax, dice.")] = None,
     malis: Annotated[Literal["plain", "constrained"] | None, _option(DESCENT, None, "Add the MALIS loss.")] = None,
@@ -74,18 +80,27 @@ def train(
     algorithm: Algorithm = None,
     profile: Profile = False,
 ) -> None:
-    """Train a network on labelled volumes. What is not given is chosen to suit the data and the time."""
+    """Train a network on labelled volumes. What is not given is chosen to suit the data and the time.
+
+    Under `mpirun -n N`, the N ranks train one model together.
+    """
     flags = {name: value for name, value in locals().items() if value is not None and value is not False}
     files = [flags.pop(name) for name in ("config", "config_option") if name in flags]
     if len(files) > 1:
         raise typer.BadParameter("give one config, with or without -c.", param_hint="--config")
-    if files and files[0].suffix.lower() == ".cfg":
-        from ..engine.legacy.api import train_config
+    is_legacy = bool(files) and files[0].suffix.lower() == ".cfg"
+    if is_legacy and "seed" in flags:
+        raise typer.BadParameter("a .cfg file takes none. Name starting weights with -s.", param_hint="--seed")
 
-        if "seed" in flags:
-            raise typer.BadParameter("a .cfg file takes none. Name starting weights with -s.", param_hint="--seed")
-        train_config(files[0], seed=flags.pop("weights", None), **flags)
-    else:
-        from ..engine.training.api import train
+    from ..engine.legacy.api import train_config
+    from ..engine.training.api import train
+    from ..engine.training.team import SharedError, joined
 
-        train(*files, **flags)
+    try:
+        with joined():
+            if is_legacy:
+                train_config(files[0], seed=flags.pop("weights", None), **flags)
+            else:
+                train(*files, **flags)
+    except SharedError as error:
+        raise error if error.leads else typer.Exit(1) from None

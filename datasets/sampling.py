@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +47,9 @@ class Sampler:
         seed: int = 0,
         balance: str = "auto",
         mirror: bool = True,
+        held: int | None = None,
     ) -> None:
+        """`held` limits the bytes that are kept in memory."""
         self.targets, self.window, self.augmenter = targets, window, augmenter
         self.seed, self.balance, self.mirror = seed, balance, mirror
         self.counts = [targets.count_all(each.labels) if balance == "global" else None for each in examples]
@@ -58,7 +60,8 @@ class Sampler:
         self.frame = Box(
             triple(np.minimum(self.labelled.start, 0)), triple(np.maximum(self.labelled.stop, window.input))
         )
-        self.readers = list(self._readers(examples))
+        self.readers = list(self._readers(examples, inf if held is None else held))
+        self.nbytes = sum(_bytes(each.example, each.near) for each in self.readers if each.near)
         for each in examples:
             if not mirror and not each.image.box.contains(Box.of(window.input)):
                 raise InputError(
@@ -90,7 +93,7 @@ class Sampler:
         z, y, x = self.window.step
         return Patch(image, *(array[..., ::z, ::y, ::x] for array in dense))
 
-    def _readers(self, examples: Sequence[Example]) -> Iterator["_Reader"]:
+    def _readers(self, examples: Sequence[Example], spare: float) -> Iterator["_Reader"]:
         """Examples are held in memory while there is room. Of a large image, that is the part round its labels."""
         spacing, room = np.array(self.augmenter.spacing), IN_MEMORY
         sides = np.array(self.frame.shape)
@@ -98,7 +101,8 @@ class Sampler:
         for each in examples:
             near = each.labels.volume.box.shift(each.offset).grow(reach).intersect(each.image.box)
             room -= each.image.shape[0] * near.size + prod(each.labels.volume.shape)
-            yield _Reader(each, near if room >= 0 else None)
+            spare -= _bytes(each, near)
+            yield _Reader(each, near if min(room, spare) >= 0 else None)
 
     def _chances(self, examples: Sequence[Example]) -> np.ndarray:
         """How often each anchor is drawn."""
@@ -159,6 +163,11 @@ class _Reader:
     def _labels(self, box: Box) -> tuple[np.ndarray, np.ndarray]:
         values, known = self.example.labels.read(box)
         return np.ascontiguousarray(values), known
+
+
+def _bytes(example: Example, near: Box) -> int:
+    """What holding an example takes: its image, its labels, and which of them are known."""
+    return example.normalized.crop(near).nbytes + example.labels.volume.nbytes + example.labels.volume.box.size
 
 
 def _bounds(grid: np.ndarray) -> Box:

@@ -24,6 +24,7 @@ from pydantic import (
 from ...datasets.pairing import locate, pair
 from ...datasets.volume import Volume
 from ..errors import InputError, suggest
+from ..inference.memory import parse_size
 from ..networks.model import Model
 from ..networks.network import Network
 
@@ -113,6 +114,8 @@ class Config(_Table):
     patch: Size | None = None
     output_patch: Size | None = None
     batch: PositiveInt | None = None
+    accumulate: PositiveInt = 1
+    """Each process averages the gradients of this many batches in a step."""
     mirror: bool = True
     """Whether patches may see a mirror image beyond the faces. If not, labels too near a face go unused."""
     augment: Annotated[tuple[Augmentation, ...], Listed] | None = None
@@ -143,6 +146,8 @@ class Config(_Table):
     steps: PositiveInt | None = None
     save_every: Annotated[NonNegativeFloat, BeforeValidator(_seconds)] = 60.0
     threads: PositiveInt | None = None
+    memory: str | PositiveInt | None = None
+    """For each process: bytes, or text such as 2GB."""
     profile: bool = False
     dry_run: bool = False
 
@@ -157,6 +162,8 @@ class Config(_Table):
             raise InputError("Give either validation volumes or a share to hold out, not both.")
         if self.loss == ():
             raise InputError("loss is empty. Name a loss, or leave it out.")
+        if self.memory is not None:
+            parse_size(self.memory)
         return self
 
     def as_table(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
-"""One step of gradient descent: forward, loss, backward and the optimiser, with all state kept in the engine's layout."""
+"""One step of descent: forward, loss, backward and the optimiser, with all state kept in the engine's layout."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,12 +13,18 @@ from ..ops.node import Variable
 from ..runtime.program import Program
 from ..runtime.settings import Settings
 from ..runtime.store import Store
+from .team import Team
 
 Arrays = Mapping[str, np.ndarray]
 
 
 def _scalar(name: str) -> Node:
     return ops.variable(name, (1,) * 5)
+
+
+def _memory(store: Store) -> np.ndarray:
+    """A contiguous view of all that a store holds, padding included."""
+    return store.flat.ravel("K")
 
 
 @dataclass(frozen=True)
@@ -115,10 +121,40 @@ class Descent:
         results: dict = self.program.run(feeds)
         results["loss"] = results["loss"].item()
         if np.isfinite(results["loss"]):
-            self.steps += 1
-            self._update.run({"rate": rate, "decay": average, **self.optimizer.scalars(self.steps)})
-            self._running.flat[...] = self._next.flat
+            self._descend(rate, average)
         return results
+
+    def pooled_step(self, batches: Iterable[Arrays], rate: float, average: float, team: Team) -> float:
+        """As `step`, with the mean gradient, statistics and loss over these batches and those of the other members."""
+        pooled = [_memory(self._gradient), _memory(self._next)]
+        earlier: list[np.ndarray] = []
+        losses: list[float] = []
+        for feeds in batches:
+            earlier = [array.copy() for array in pooled] if losses else []
+            losses.append(self.program.run(feeds)["loss"].item())
+            with np.errstate(all="ignore"):  # Padding may hold anything, but no sum mixes it with other lanes.
+                for array, before in zip(pooled, earlier, strict=False):
+                    array += before
+        losses = [loss for each in team.meet(losses) for loss in each]
+        loss = sum(losses) / len(losses)
+        if np.isfinite(loss):
+            if len(losses) > 1:
+                team.add_up(pooled)
+                with np.errstate(all="ignore"):
+                    for array in pooled:
+                        array /= len(losses)
+            self._descend(rate, average)
+        return loss
+
+    def follow(self, team: Team) -> None:
+        """Take the state of the team's leader."""
+        self.steps = team.decided(self.steps)
+        team.copy_leader([_memory(store) for store in (*self._stores.values(), self._running, self._next)])
+
+    def _descend(self, rate: float, average: float) -> None:
+        self.steps += 1
+        self._update.run({"rate": rate, "decay": average, **self.optimizer.scalars(self.steps)})
+        self._running.flat[...] = self._next.flat
 
     def evaluate(self, outputs: Mapping[str, Node], feeds: Mapping[str, np.ndarray | float]) -> dict[str, np.ndarray]:
         """Compute other nodes with the current weights."""

@@ -1,8 +1,9 @@
 """A run's folder: its lock, its log, its config as run, and its checkpoint."""
 
 import logging
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,28 +18,30 @@ from .recipe import CHOSEN, Recipe
 
 HEADER = "# The settings of this run, written by znn train.\n"
 FILES = ("config.toml", "model.h5", "checkpoint.h5", "train.log", "report.html", "patches.png")
-FREE = ("out", "minutes", "steps", "save_every", "threads", "profile", "dry_run", "volumes", "validation")
+LOCAL = ("out", "threads", "memory", "volumes", "validation")
+"""These may differ from rank to rank."""
+FREE = (*LOCAL, "minutes", "steps", "accumulate", "save_every", "profile", "dry_run")
 """These may change when a run resumes. Volumes may move: it is their content that must stay."""
 
 
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A line is lost on a full disk. The next save reports that, and the terminal has the line."""
+
+
 class Folder:
-    """`state` is what the last checkpoint held beside its model, and is empty for a new run."""
+    """`state` is what the last checkpoint held beside its model. It is empty for a new run, or if not `claimed`."""
 
     def __init__(self, path: str) -> None:
         self.path = Path(path)
         self.config, self.model, self.checkpoint, self.log, self.report, self.sheet = (self.path / f for f in FILES)
         self.state: dict[str, Any] = {}
         self.identity: dict[str, Any] = {}
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{path} is a file, but --out names a run's folder. Choose another name.")
-        ours = self.config.is_file() and self.config.read_bytes().startswith(HEADER.encode())
-        for name in FILES if not ours else ["model.h5"]:
-            if (self.path / name).exists() and not self.checkpoint.exists():
-                raise InputError(f"{self.path / name} exists, and is of no run that can resume. Choose another --out.")
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Keep other commands out, and read the checkpoint."""
+        self._refuse_foreign()
         is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock", timeout=0)
@@ -47,21 +50,23 @@ class Folder:
         except Timeout:
             raise InputError(f"Another command is training in {self.path}. Stop it, or choose another --out.") from None
         try:
-            for draft in self.path.glob(".*.h5.*.part"):  # Left by a kill during a save.
-                draft.unlink()
+            for name in FILES:  # Drafts are left by a kill during a save.
+                for draft in self.path.glob(f".{name}.*.part"):
+                    draft.unlink()
             self.state = load_state(self.checkpoint) if self.checkpoint.exists() else {}
             if self.checkpoint.exists() and "settings" not in self.state:
                 raise InputError(f"{self.checkpoint} is no checkpoint of znn's. Choose another --out.")
             yield
         finally:
-            lock.release()
             if is_new and not self.config.exists():  # Refused input leaves no trace.
-                Path(lock.lock_file).unlink(missing_ok=True)
-                self.path.rmdir()
+                with suppress(OSError):  # Another command may be arriving.
+                    Path(lock.lock_file).unlink()
+                    self.path.rmdir()
+            lock.release()
 
     @contextmanager
     def logged(self) -> Iterator[None]:
-        handler, level = logging.FileHandler(self.log, encoding="utf-8"), log.level
+        handler, level = _LogFile(self.log, encoding="utf-8"), log.level
         handler.setLevel(logging.INFO)
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
         log.addHandler(handler)
@@ -71,13 +76,13 @@ class Folder:
         finally:
             log.removeHandler(handler)
             log.setLevel(level)
-            handler.close()
+            with suppress(OSError):
+                handler.close()
 
-    def resumed(self, config: Config) -> Config:
-        """The config with the choices that the run has made already. A changed setting is refused."""
-        if not self.state:
+    def resumed(self, config: Config, before: dict[str, Any] | None) -> Config:
+        """The config with the choices in `before`, the checkpoint's settings. A changed setting is refused."""
+        if not before:
             return config
-        before = self.state["settings"]
         inherited = [*CHOSEN] if config.minutes or config.steps else [*CHOSEN, "minutes", "steps"]
         kept = {key: before[key] for key in inherited if key in before and getattr(config, key) is None}
         if config.output_patch:
@@ -109,6 +114,15 @@ class Folder:
         }
         write_atomically(self.config, (HEADER + recipe.config.model_copy(update={"dry_run": False}).as_toml()).encode())
 
+    def require_space(self, nbytes: int) -> None:
+        """Refuse to start if the run's files, at their largest, would not fit."""
+        needed = nbytes - sum(file.stat().st_size for file in (self.model, self.checkpoint) if file.exists())
+        if needed > (free := shutil.disk_usage(self.path).free):
+            raise InputError(
+                f"The run needs {needed / 1e6:,.0f} MB more on the disk of {self.path}, which has {free / 1e6:,.0f} MB "
+                "free. Make room, or choose another --out."
+            )
+
     def is_finished(self, config: Config) -> bool:
         """Whether the run has spent this budget and been scored."""
         if not self.state.get("finished"):
@@ -125,8 +139,20 @@ class Folder:
         return model
 
     def save(self, model: Model, state: dict[str, Any]) -> None:
-        model.save(self.checkpoint, state | self.identity)
-        model.save(self.model)
+        try:
+            model.save(self.checkpoint, state | self.identity)
+            model.save(self.model)
+        except InputError as error:
+            resumes = " The last checkpoint is intact, and the same command resumes from it."
+            raise InputError(f"{error}{resumes * self.checkpoint.exists()}") from None
+
+    def _refuse_foreign(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file, but --out names a run's folder. Choose another name.")
+        ours = self.config.is_file() and self.config.read_bytes().startswith(HEADER.encode())
+        for name in FILES if not ours else ["model.h5"]:
+            if (self.path / name).exists() and not self.checkpoint.exists():
+                raise InputError(f"{self.path / name} exists, and is of no run that can resume. Choose another --out.")
 
     def _refuse(self, changes: list[str]) -> None:
         if changes:

@@ -1,10 +1,10 @@
-"""One step of training: a batch of patches through the loss and the optimiser."""
+"""One step of training: batches of patches through the loss and the optimiser."""
 
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 
@@ -16,18 +16,20 @@ from ..runtime.settings import Settings
 from .descent import SGD, AdamW, Descent
 from .losses import total_loss
 from .recipe import Recipe
+from .team import Team
 
 Feeds = dict[str, np.ndarray]
 Batch = tuple[Feeds, list[Patch]]
 ONE = (1, 1, 1, 1, 1)
 AVERAGED = 0.02
 """The model averages its weights and statistics over about this share of the steps so far."""
+CORES_PER_SAMPLER = 8
 
 
-def make_batch(recipe: Recipe, step: int) -> Batch:
-    """The patches of a step, and the variables `batch/image`, `batch/target` and `batch/weight` that they fill."""
+def make_batch(recipe: Recipe, number: int) -> Batch:
+    """A batch's patches, the variables `batch/image`, `batch/target` and `batch/weight`, and its seed for dropout."""
     size = recipe.batch
-    patches = [recipe.sampler[step * size + n] for n in range(size)]
+    patches = [recipe.sampler[number * size + n] for n in range(size)]
     feeds = {
         f"batch/{name}": np.stack([getattr(patch, name) for patch in patches], dtype=recipe.config.dtype)
         for name in ("image", "target", "weight")
@@ -36,13 +38,14 @@ def make_batch(recipe: Recipe, step: int) -> Batch:
     scale = (known or 1 if recipe.config.reduction == "labelled" else 1) * recipe.target_scale**2
     if scale != 1:
         feeds["batch/weight"] *= 1 / scale
+    feeds[SEED] = np.full(ONE, (recipe.config.seed * 1_000_003 + number) % (1 << 24), recipe.config.dtype)
     return feeds, patches
 
 
 class Learner:
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, team: Team) -> None:
         config, network, example = recipe.config, recipe.model.network, recipe.sampler[0]
-        self.recipe, self.config = recipe, config
+        self.recipe, self.config, self.team = recipe, config, team
         image, target, weight = (
             ops.variable(f"batch/{name}", (recipe.batch, *getattr(example, name).shape))
             for name in ("image", "target", "weight")
@@ -56,32 +59,39 @@ class Learner:
         optimizer = (
             SGD(config.momentum, decay) if config.optimizer == "sgd" else AdamW(config.momentum, weight_decay=decay)
         )
-        settings = Settings(config.dtype, config.threads, config.algorithm, config.profile)
+        settings = Settings(
+            config.dtype, config.threads or team.cores, config.algorithm, config.profile, team.vector_bytes
+        )
+        self.workers = -(-settings.cores // CORES_PER_SAMPLER)
         self.descent = Descent(loss, network.weights, network.statistics, updates, optimizer, settings)
 
-    def batches(self, first: int, workers: int) -> Generator[Batch, None, None]:
-        """The batches of the steps from `first` on, made ahead of need."""
-        with ThreadPoolExecutor(workers) as pool:
-            ahead = deque(pool.submit(make_batch, self.recipe, first + n) for n in range(workers))
-            for step in count(first + workers):
+    def batches(self, first: int) -> Generator[Batch, None, None]:
+        """This member's share of the batches from number `first` on, made ahead of need."""
+        numbers = count(first + self.team.rank, self.team.size)
+        with ThreadPoolExecutor(self.workers) as pool:
+            ahead = deque(pool.submit(make_batch, self.recipe, number) for number in islice(numbers, self.workers))
+            for number in numbers:
                 batch = ahead.popleft().result()
-                ahead.append(pool.submit(make_batch, self.recipe, step))
+                ahead.append(pool.submit(make_batch, self.recipe, number))
                 yield batch
 
-    def step(self, number: int, batch: Batch, rate: float) -> float:
-        """Take the step with this number, counted from 0, and give the loss before it."""
-        feeds, patches = batch
+    def step(self, number: int, batches: Iterator[Batch], rate: float) -> float:
+        """Take the step with this number, counted from 0, on the next batches, and give the loss before it."""
         share = max(1 / (1 + AVERAGED * number), 1e-3) if self.config.average else 1.0
-        # Running statistics move a tenth of the way by themselves; slowed, they match the averaged weights.
-        feeds["batch/pace"] = np.full(ONE, min(10 * share, 1), self.config.dtype)
-        feeds[SEED] = np.full(ONE, (self.config.seed * 1_000_003 + number) % (1 << 24), self.config.dtype)
-        if self.config.malis:
-            self._apply_malis(feeds, patches)
-        return self.descent.step(feeds, rate, average=1 - share)["loss"]
+        fed = (self._feeds(batch, share) for batch in islice(batches, self.config.accumulate))
+        return self.descent.pooled_step(fed, rate, 1 - share, self.team)
 
     def model(self) -> Model:
         arrays = self.descent.weights(averaged=self.config.average) | self.descent.statistics()
         return replace(self.recipe.model, network=self.recipe.model.network.with_arrays(arrays))
+
+    def _feeds(self, batch: Batch, share: float) -> Feeds:
+        feeds, patches = batch
+        # Running statistics move a tenth of the way by themselves; slowed, they match the averaged weights.
+        feeds["batch/pace"] = np.full(ONE, min(10 * share, 1), self.config.dtype)
+        if self.config.malis:
+            self._apply_malis(feeds, patches)
+        return feeds
 
     def _apply_malis(self, feeds: Feeds, patches: list[Patch]) -> None:
         """Add MALIS to the voxel loss. Both are linear in their targets, so their sum is one target and one weight."""
@@ -89,9 +99,13 @@ class Learner:
 
         logits = self.descent.evaluate({"logits": self.logits}, feeds)["logits"]
         offsets, constrained = self.recipe.model.offsets or (), self.config.malis == "constrained"
-        for n, patch in enumerate(patches):
+
+        def apply(n: int, patch: Patch) -> None:
             target, weight = feeds["batch/target"][n], feeds["batch/weight"][n]
             up, down = malis_weights(logits[n], patch.labels[0], offsets, patch.known, constrained, background=True)
             pull = weight * target + up * patch.known.size
             weight += (up + down) * patch.known.size
             np.divide(pull, weight, out=target, where=weight > 0)
+
+        with ThreadPoolExecutor(self.descent.settings.cores) as pool:
+            list(pool.map(apply, count(), patches))

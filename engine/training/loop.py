@@ -1,4 +1,7 @@
-"""The training loop: steps, with validation, reports and checkpoints as they fall due."""
+"""The training loop: steps, with validation, reports and checkpoints as they fall due.
+
+All members of a team take the steps. The leader alone reads the clock, validates and writes.
+"""
 
 import signal
 import threading
@@ -11,67 +14,95 @@ from math import isfinite
 import numpy as np
 
 from ..errors import InputError
-from ..kernels.machine import available_cores
 from ..networks.model import Model
 from ..progress import advance, log
 from .budget import Budget
 from .folder import Folder
 from .learner import Learner
 from .monitor import Monitor
-from .recipe import Recipe
+from .team import SharedExit
 
-CORES_PER_SAMPLER = 8
 DESCENT = "descent/"
 
 
 class Loop:
-    def __init__(self, recipe: Recipe, folder: Folder, monitor: Monitor, started: float) -> None:
-        self.config, self.folder, self.monitor = recipe.config, folder, monitor
-        self.learner = Learner(recipe)
-        self.budget = Budget(recipe.config, started)
+    def __init__(self, learner: Learner, folder: Folder, monitor: Monitor, started: float) -> None:
+        self.learner, self.folder, self.monitor = learner, folder, monitor
+        self.config, self.team = learner.config, learner.team
+        self.budget = Budget(self.config, started)
+        self.pooled, self.drawn = self.team.size * self.config.accumulate, 0  # Batches in a step, and so far.
         if state := folder.state:
-            self.learner.descent.restore(
-                {k.removeprefix(DESCENT): v for k, v in state.items() if k.startswith(DESCENT)}
-            )
-            self.budget = Budget(recipe.config, started - state["elapsed"], state["step"], state["trained"])
-            monitor.history = state["history"]
+            learner.descent.restore({k.removeprefix(DESCENT): v for k, v in state.items() if k.startswith(DESCENT)})
+            self.budget = Budget(self.config, started - state["elapsed"], state["step"], state["trained"])
+            monitor.history, self.drawn = state["history"], state["drawn"]
             log.info(f"Resuming after step {self.budget.step:,}.")
+            if state["pooled"] != self.pooled:
+                log.warning(
+                    f"Batches in a step (ranks times --accumulate) were {state['pooled']} and are now {self.pooled}, "
+                    "so the weights will differ from those of an undisturbed run."
+                )
+        self.budget.step, self.drawn = self.team.decided((self.budget.step, self.drawn))
+        learner.descent.follow(self.team)
+        self._saved = time.monotonic()
 
     def run(self) -> Model:
-        budget, monitor = self.budget, self.monitor
-        workers = -(-(self.config.threads or available_cores()) // CORES_PER_SAMPLER)
-        saved = time.monotonic()
-        with _deferred_signals() as signals, closing(self.learner.batches(budget.step, workers)) as batches:
-            while budget.progress < 1 and not signals:
-                rate = budget.rate
-                loss = self.learner.step(budget.step, next(batches), rate)
-                if not isfinite(loss):
-                    raise self._diverged(f"the loss is {loss}")
-                budget.count_step()
-                monitor.record(budget.step, loss)
-                if monitor.is_due(budget) and not signals:
-                    monitor.validate(self._model(), budget)
-                    monitor.report(budget, running=True)
-                if time.monotonic() - saved >= self.config.save_every:
-                    self._save(self._model())
-                    monitor.report(budget, running=True)
-                    saved = time.monotonic()
-                budget.reserved = monitor.reserve
-                left = timedelta(seconds=round(budget.left + budget.reserved))
-                advance("Training", min(budget.progress, 0.999), 1, f"{monitor.status(budget)}, {left} left")
+        """The trained model, on the leader."""
+        budget, monitor, team = self.budget, self.monitor, self.team
+        with _deferred_signals() as signals:
+            self._take_steps(signals)
             advance("Training", 1, 1, monitor.status(budget))
             model = self._model()
-            self._save(model)
-            if signals:
+            if team.leads:
+                self._save(model)
+            caught = self._agree(signals)[1]
+            if caught and team.leads:
                 monitor.report(budget, running=False)
                 log.info(f"Stopped and saved after step {budget.step:,}. The same command resumes.")
-        if not signals:
+            if caught and team.size > 1:
+                team.meet(None)
+                raise SharedExit(128 + caught)
+        if team.leads and not signals:
             model = monitor.validate(model, budget, final=True)
             self._save(model, finished=True)
             monitor.report(budget, running=False)
             if self.config.profile:
                 self.learner.descent.report()
         return model
+
+    def _take_steps(self, signals: list[int]) -> None:
+        budget = self.budget
+        with closing(self.learner.batches(self.drawn)) as batches:
+            while True:
+                rate, caught = self._agree(signals)
+                if rate is None or caught:
+                    return
+                loss = self.learner.step(budget.step, batches, rate)
+                if not isfinite(loss):
+                    raise self._diverged(f"the loss is {loss}")
+                budget.count_step()
+                self.drawn += self.pooled
+                if self.team.leads:
+                    self._watch(loss, bool(signals))
+
+    def _agree(self, signals: list[int]) -> tuple[float | None, int]:
+        """The leader's next rate, or None if its budget is spent, and a signal that any member has caught, or 0."""
+        rate = self.budget.rate if self.budget.progress < 1 else None
+        rates, caught = zip(*self.team.meet((rate, max(signals, default=0))), strict=True)
+        return rates[0], max(caught)
+
+    def _watch(self, loss: float, is_stopping: bool) -> None:
+        budget, monitor = self.budget, self.monitor
+        monitor.record(budget.step, loss)
+        if monitor.is_due(budget) and not is_stopping:
+            monitor.validate(self._model(), budget)
+            monitor.report(budget, running=True)
+        if time.monotonic() - self._saved >= self.config.save_every:
+            self._save(self._model())
+            monitor.report(budget, running=True)
+            self._saved = time.monotonic()
+        budget.reserved = monitor.reserve
+        left = timedelta(seconds=round(budget.left + budget.reserved))
+        advance("Training", min(budget.progress, 0.999), 1, f"{monitor.status(budget)}, {left} left")
 
     def _model(self) -> Model:
         arrays = self.learner.descent.weights() | self.learner.descent.statistics()
@@ -83,7 +114,9 @@ class Loop:
         budget = self.budget
         state = {DESCENT + key: np.asarray(array) for key, array in self.learner.descent.state().items()}
         counters = {"step": budget.step, "trained": budget.trained, "elapsed": budget.elapsed, "finished": finished}
-        self.folder.save(model, state | counters | {"history": self.monitor.history})
+        self.folder.save(
+            model, state | counters | {"drawn": self.drawn, "pooled": self.pooled, "history": self.monitor.history}
+        )
 
     def _diverged(self, cause: str) -> InputError:
         kept = f"{self.folder.model} is the last good model" if self.folder.model.exists() else "No model was saved"

@@ -28,38 +28,33 @@ def malis_weights(
     In Turaga's form all weights sum to 1. In the constrained form `up` and `down` each sum to 1/2. A patch with no
     pairs of a kind has zeros for it.
     """
-    voxels = np.arange(ids.size).reshape(ids.shape)
-    sides = [ends(ids.shape, offset) for offset in offsets]
-    edges = np.concatenate([voxels[here].ravel() + c * ids.size for c, (here, _) in enumerate(sides)])
-    second = np.concatenate([voxels[there].ravel() for _, there in sides])
-    if mask is not None:
-        known = (mask.ravel()[edges % ids.size] != 0) & (mask.ravel()[second] != 0)
-        edges, second = edges[known], second[known]
-    order = np.argsort(-affinities.ravel()[edges])
-    edges, second = edges[order], second[order]
-    first = edges % ids.size
-    labels = np.where(ids.ravel() == 0, 0, np.unique(ids.ravel(), return_inverse=True)[1] + 1)
-
-    def count(chosen: np.ndarray) -> np.ndarray:
-        """Pairs of one object and of two, for each affinity, when the edges are taken in the order `chosen`."""
-        pairs = np.zeros((2, len(chosen)))
-        size = ((labels > 0) | background).astype(np.int64)
-        after, head = np.full(ids.size, -1), np.where(size, voxels.ravel(), -1)
-        _kruskal(first[chosen], second[chosen], labels, voxels.flatten(), size, size.copy(), head, after, pairs)
-        weights = np.zeros((2, affinities.size))
-        weights[:, edges[chosen]] = pairs
-        return weights
-
+    known = np.ones(ids.shape, bool) if mask is None else mask != 0
+    usable, inner = np.zeros((2, *affinities.shape), bool)
+    for channel, offset in enumerate(offsets):
+        here, there = ends(ids.shape, offset)
+        usable[channel][here] = known[here] & known[there]
+        inner[channel][here] = (ids[here] == ids[there]) & (ids[here] != 0)
+    # The two passes of the constrained form begin alike, with the edges inside objects, so one does for both.
+    groups = [usable & inner, usable & ~inner] if constrained else [usable]
+    edges = np.concatenate([_strongest_first(affinities.ravel(), np.flatnonzero(group)) for group in groups])
+    strides = np.dot(offsets, (ids[0].size, ids.shape[2], 1))
+    labels = ids.astype(np.int64).ravel()
+    pairs = np.zeros((2, affinities.size), np.float32)
+    _kruskal(edges, strides, labels, ((labels != 0) | background).astype(np.int64), pairs)
+    up, down = pairs = pairs.reshape(2, *affinities.shape)
     if constrained:
-        inside = (labels[first] == labels[second]) & (labels[first] > 0)
-        # With the inner edges first, parts of one object that meet only outside the patch push nothing up.
-        up = count(np.flatnonzero(inside))[0]
-        down = count(np.argsort(~inside, kind="stable"))[1]
-        up, down = (weights / max(2 * weights.sum(), 1) for weights in (up, down))
-    else:
-        both = count(np.arange(len(edges)))
-        up, down = both / max(both.sum(), 1)
-    return up.reshape(affinities.shape).astype(np.float32), down.reshape(affinities.shape).astype(np.float32)
+        up *= inner  # Parts of one object that meet only outside the patch push nothing up.
+    for weights in (up, down) if constrained else (pairs,):
+        weights /= max((1 + constrained) * float(weights.sum()), 1)
+    return up, down
+
+
+def _strongest_first(affinities: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Sorting one integer, with the affinity's bits above the edge's number, is several times faster than argsort."""
+    bits = (-affinities[edges]).astype(np.float32, copy=False).view(np.int32)
+    keys = (bits ^ (bits >> 31 & 0x7FFFFFFF)).astype(np.int64) << 32 | edges
+    keys.sort()
+    return keys.astype(np.uint32)
 
 
 @jit
@@ -71,24 +66,19 @@ def _root(parent: np.ndarray, node: int) -> int:
 
 
 @jit
-def _kruskal(
-    first: np.ndarray,
-    second: np.ndarray,
-    labels: np.ndarray,
-    parent: np.ndarray,
-    size: np.ndarray,
-    count: np.ndarray,
-    head: np.ndarray,
-    after: np.ndarray,
-    pairs: np.ndarray,
-) -> None:
+def _kruskal(edges: np.ndarray, strides: np.ndarray, labels: np.ndarray, size: np.ndarray, pairs: np.ndarray) -> None:
     """Unite the ends of each edge in turn, and write the pairs that it joins to `pairs` (same object, different).
 
+    An edge is a flat index of the affinities, and `size` is 1 for each voxel that is in any pair.
     A component's histogram of labels is a linked list in rising order of label: it starts at `head[root]`, runs
     through `after`, and its entry i stands for `count[i]` voxels of `labels[i]`.
     """
-    for edge in range(len(first)):
-        a, b = _root(parent, first[edge]), _root(parent, second[edge])
+    parent, after, count = np.arange(len(labels)), np.full(len(labels), -1), size.copy()
+    head = np.where(size > 0, parent, -1)
+    for edge in edges:
+        channel = edge // np.uint32(len(labels))
+        voxel = np.int64(edge) - np.int64(channel) * len(labels)
+        a, b = _root(parent, voxel), _root(parent, voxel + strides[channel])
         if a == b:
             continue
         if size[a] < size[b]:
@@ -100,7 +90,7 @@ def _kruskal(
             following = after[j]
             if i >= 0 and labels[i] == labels[j]:
                 equal += count[i] * count[j]
-                if labels[i] > 0:
+                if labels[i] != 0:
                     pairs[0, edge] += count[i] * count[j]
                 count[i] += count[j]
             else:

@@ -1,7 +1,7 @@
 """From a config's volumes to what training needs: the task, the examples, and the parts to score."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from ...datasets.box import sizes_text
 from ...datasets.examples import Example, common_voxel_size, judge_spacing, place, stacked
 from ...datasets.intensity import DEFAULT_RULE, check_rule, measure, normalized
 from ...datasets.labels import Labels, as_ids, listed, survey
+from ...datasets.opening import opener
 from ...datasets.volume import Volume, open_volume
 from ..errors import InputError
 from ..networks.loading import load_network
@@ -46,7 +47,8 @@ def gather(config: Config, start: Model | None) -> Material:
         raise InputError(f"{config.net} does not say how its input was normalised. Give that rule with --normalize.")
     rule = check_rule(config.normalize or (start and start.normalize) or DEFAULT_RULE)
     task = config.task or _implied_task(config) or (start.task if start else None)
-    opened = [_open(entry, config, task) for entry in (*config.volumes, *config.validation)]
+    open_lightly = opener()
+    opened = [_open(entry, config, task, open_lightly) for entry in (*config.volumes, *config.validation)]
     _require_alike([image for image, *_ in opened])
     _require_alike([labels.volume for _, labels, _ in opened])
     voxel_size = common_voxel_size([image for image, *_ in opened])
@@ -78,18 +80,20 @@ def _implied_task(config: Config) -> str | None:
     return "affinities" if config.offsets or config.malis else "classes" if config.boundary else None
 
 
-def _open(entry: Labelled, config: Config, task: str | None) -> tuple[Volume, Labels, Any]:
+def _open(
+    entry: Labelled, config: Config, task: str | None, open_lightly: Callable[..., Volume]
+) -> tuple[Volume, Labels, Any]:
     sources = entry.image
     if isinstance(sources, dict):
         inputs = load_network(config.net).inputs
         if sources.keys() != inputs.keys():
             raise InputError(f"The images are named {list(sources)}, but the network's inputs are {list(inputs)}.")
         sources = [source for name in inputs for source in _as_list(sources[name])]
-    image = stacked([open_volume(source, config.axes, config.voxel_size) for source in _as_list(sources)])
+    image = stacked([open_lightly(source, config.axes, config.voxel_size) for source in _as_list(sources)])
     image = open_volume(image, channels=config.channels)
     spatial = config.axes and config.axes.lower().replace("c", "")
-    label = open_volume(entry.label, config.axes if task == "values" else spatial)
-    mask = None if entry.mask is None else open_volume(entry.mask, spatial)
+    label = open_lightly(entry.label, config.axes if task == "values" else spatial)
+    mask = None if entry.mask is None else open_lightly(entry.mask, spatial)
     ignored = {config.ignore, 0 if config.zero == "unlabelled" else None}
     labels = Labels(label if task == "values" else as_ids(label), mask, tuple(v for v in ignored if v is not None))
     return image, labels, place(image, labels, entry.offset)

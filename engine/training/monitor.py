@@ -9,6 +9,7 @@ import numpy as np
 from ...datasets.box import Box, triple
 from ...datasets.holdout import MAX_SCORED, Part
 from ..analysis.validation import validate
+from ..errors import InputError
 from ..inference.api import predict
 from ..networks.model import Model
 from ..progress import log
@@ -25,8 +26,9 @@ VIEWS = 2
 
 
 class Monitor:
-    def __init__(self, recipe: Recipe, material: Material, folder: Folder) -> None:
-        self.config, self.folder, self.facts = recipe.config, folder, recipe.facts(material)
+    def __init__(self, recipe: Recipe, material: Material, folder: Folder, facts: dict[str, str], memory: int) -> None:
+        """`facts` head the report, and `memory` is what a prediction may take."""
+        self.config, self.folder, self.facts, self.memory = recipe.config, folder, facts, memory
         self.parts, self.spacing = material.validation, material.spacing
         if not recipe.model.network.geometry.dense:
             log.warning("The network's output is coarser than the labels, so this run has no validation.")
@@ -105,7 +107,10 @@ class Monitor:
         if history["scores"]:
             curves["Validation"] = {history["name"]: history["scores"]}
         facts = {"Progress": f"{budget.progress:.0%}, {self.status(budget)}", **self.facts}
-        write_report(self.folder.report, self.folder.path.name, facts, curves, self._views, running=running)
+        try:
+            write_report(self.folder.report, self.folder.path.name, facts, curves, self._views, running=running)
+        except InputError as error:  # No reason to lose the steps since the last save.
+            log.warning(str(error))
 
     def _predict(self, model: Model, part: Part) -> np.ndarray:
         """What `znn infer` gives for the part. Only as much of the image is run as can bear on it."""
@@ -118,5 +123,5 @@ class Monitor:
             seen = example.image.box
         bare = replace(model, normalize="none", intensities=None, voxel_size=None)
         settings = {"threads": config.threads, "dtype": config.dtype, "algorithm": config.algorithm}
-        prediction = np.asarray(predict(bare, example.normalized.crop(seen), None, **settings))
+        prediction = np.asarray(predict(bare, example.normalized.crop(seen), None, memory=self.memory, **settings))
         return np.ascontiguousarray(prediction[:, *box.relative_to(seen).slices])

@@ -49,7 +49,7 @@ class Recipe:
     batch: int
     target_scale: float  # The spread of the targets in regression, and else 1.
 
-    def facts(self, material: Material) -> dict[str, str]:
+    def facts(self, material: Material, ranks: int) -> dict[str, str]:
         """The plan, for people."""
         config, model, network = self.config, self.model, self.model.network
         meaning = f", label values {listed(list(model.classes))}" if model.classes else ""
@@ -59,22 +59,29 @@ class Recipe:
         scored = [f"{example.labels.volume.name} ({box})" for example, box in material.validation]
         name = config.net if isinstance(config.net, str) else "given"
         parameters = sum(weight.size for weight in network.weights.values())
+        batches = ranks * config.accumulate
+        unit = "step" if batches == 1 else f"batch, and {batches} batches in each step"
+        unit += f", on {ranks} MPI ranks" * (ranks > 1)
         return {
             "Task": f"{model.task}{meaning}",
             "Data": f"{len(material.training)} volume(s), {labelled:,.0f} labelled voxels, {size}",
             "Validation": "; ".join(scored[:3] + [f"and {len(scored) - 3} more"] * (len(scored) > 3)) or "none",
             "Network": f"{name}, {parameters:,} parameters, field of view {sizes_text(network.geometry.fov)}",
-            "Patches": f"{self.batch} of {sizes_text(self.sampler.window.input)} in each step",
+            "Patches": f"{self.batch} of {sizes_text(self.sampler.window.input)} in each {unit}",
             "Augmentation": ", ".join(config.augment or ["none"]),
             "Descent": f"{config.optimizer} at a rate of {config.rate:g} on the {' + '.join(config.loss or ())} loss",
             "Budget": f"{config.steps:,} steps" if config.steps else f"{config.minutes:g} minutes",
         }
 
 
-def devise(config: Config, material: Material, start: Model | None) -> Recipe:
+def devise(
+    config: Config, material: Material, start: Model | None, held: int | None = None, share: float = 1
+) -> Recipe:
+    """At most `held` bytes of the volumes stay in memory, and a step has this `share` of the usual voxels."""
     _refuse_misplaced(config, material.task)
     minutes = config.steps / STEPS_A_MINUTE if config.steps else config.minutes or DEFAULT_MINUTES
     usual, voxels = next(tier[1:] for tier in TIERS if minutes < tier[0])
+    voxels = int(voxels * share)
     is_preset = start is None and str(config.net).lower() in PRESETS
     is_unet = is_preset and str(config.net).lower() == "unet"
     widths = config.widths or (usual if is_unet else None)
@@ -107,7 +114,7 @@ def devise(config: Config, material: Material, start: Model | None) -> Recipe:
     augment = _augmentations(material, posed, patch[0]) if config.augment is None else config.augment
     augmenter = Augmenter(augment, material.spacing, 0.3 if posed else np.pi)
     window = window_of(network, patch)
-    sampler = Sampler(material.training, targets, window, augmenter, config.seed, config.balance, config.mirror)
+    sampler = Sampler(material.training, targets, window, augmenter, config.seed, config.balance, config.mirror, held)
     # Trained weights, and layers with no normalisation between them, need gentler steps.
     rate = 0.01 if config.optimizer == "sgd" else 4e-3 if network.statistics and not start else 5e-4
     offsets = targets.offsets if isinstance(targets, Affinities) else None

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
+from ..networks.model import write_atomically
 from .charts import Lines, chart
 from .pictures import View, pictures
 
@@ -55,9 +56,7 @@ def write_report(
     for view in views:
         figures = "".join(_figure(name, picture) for name, picture in pictures(view).items())
         page.append(f'<h3>{escape(view.caption)}</h3><div class="row">{figures}</div>')
-    partial = Path(f"{path}.partial")
-    partial.write_text("\n".join([*page, "</html>"]), encoding="utf-8", errors="replace")
-    partial.replace(path)
+    write_atomically(Path(path), "\n".join([*page, "</html>"]).encode(errors="replace"))
 
 
 def _figure(name: str, picture: Image.Image) -> str:

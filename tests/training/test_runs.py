@@ -8,45 +8,30 @@ import time
 
 import numpy as np
 import pytest
-from scipy import ndimage
+from training.tiny import FIELD, IDS, IMAGE, TINY, TWO, same_weights
+
 from znn.engine import InputError, evaluate, load_model, predict, train
 from znn.engine.networks.model import load_state
 from znn.engine.training import demo
 from znn.engine.training.folder import Folder
 from znn.engine.training.learner import Learner
 
-FIELD = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal((20, 44, 52)), 2)
-IMAGE = (FIELD / FIELD.std() * 20 + np.random.default_rng(1).normal(100, 5, FIELD.shape)).astype(np.float32)
-TWO = (FIELD > 0).astype(np.uint8) * 255
-IDS = ndimage.label(FIELD.std() < FIELD)[0]
-TINY = {"widths": (8, 8), "patch": (8, 12, 16), "batch": 2, "steps": 20, "threads": 1}
-
-
-@pytest.fixture
-def run(tmp_path):
-    return lambda name="run", **settings: train(
-        **{"image": IMAGE, "label": TWO, "out": tmp_path / name} | TINY | settings
-    )
-
 
 @pytest.fixture
 def at_step(monkeypatch):
-    """Call a function on the batch before the step with some number."""
+    """Call a function on the batch before the step with some number, or before all."""
     step = Learner.step
 
     def arrange(when, action):
-        def hooked(self, number, batch, rate):
-            if number == when:
+        def hooked(self, number, batches, rate):
+            batch = next(batches)
+            if when in (number, "all"):
                 action(batch)
-            return step(self, number, batch, rate)
+            return step(self, number, iter([batch]), rate)
 
         monkeypatch.setattr(Learner, "step", hooked)
 
     return arrange
-
-
-def same_weights(first, second):
-    return all(np.array_equal(array, second.network.arrays[name]) for name, array in first.network.arrays.items())
 
 
 def test_it_learns_and_prints_the_score_that_infer_and_eval_give(run, tmp_path, caplog):
@@ -124,15 +109,13 @@ def test_minutes_end_a_run(run):
     assert run(steps=None, minutes=0.001).details["steps"] == 1
 
 
-def test_sgd_follows_the_rule_of_the_original(run):
+def test_sgd_follows_the_rule_of_the_original(run, at_step):
     settings = {"optimizer": "sgd", "rate": 0.1, "weight_decay": 0.5, "schedule": "step", "anneal_factor": 0.5}
     settings |= {"anneal_every": 2, "average": False}
     before = run(dry_run=True, **settings).network.weights
     # With no weight on any voxel, only the decay moves the weights.
-    with pytest.MonkeyPatch.context() as patch:
-        step = Learner.step
-        patch.setattr(Learner, "step", lambda *args: args[2][0]["batch/weight"].fill(0) or step(*args))
-        after = run(steps=3, **settings).network.weights
+    at_step("all", lambda batch: batch[0]["batch/weight"].fill(0))
+    after = run(steps=3, **settings).network.weights
     factor, velocity = 1, 0
     for rate in (0.1, 0.1, 0.05):
         velocity = 0.9 * velocity - rate * 0.5 * factor

@@ -1,0 +1,114 @@
+"""What a run will take of memory, time and disk, and a recipe that keeps within the memory."""
+
+import time
+from dataclasses import dataclass
+from datetime import timedelta
+from math import prod
+
+import numpy as np
+
+from ...datasets.box import sizes_text
+from ..errors import InputError
+from ..inference.memory import machine_memory, parse_size
+from ..networks.model import Model
+from ..progress import log
+from .config import Config
+from .learner import Learner, make_batch
+from .material import Material
+from .recipe import devise
+from .team import Team
+
+BASE = 400_000_000
+"""Bytes for Python, the libraries and the compiler."""
+SAFE_SHARE = 0.8
+TILE = 400_000_000
+"""Validation's tiles gain little from more bytes than this."""
+SCORING = {"affinities": 60, "classes": 30, "values": 20}
+"""Bytes that a scored voxel takes, beside its prediction."""
+OTHER_FILES = 3_000_000
+HALVINGS = 4
+
+
+@dataclass(frozen=True)
+class Forecast:
+    learner: Learner
+    limit: int
+    needs: dict[str, int]  # The least bytes for each purpose.
+    tile: int  # The bytes that validation's predictions may take, as the `memory` of `predict`.
+    peak: int
+    disk: int
+
+    def facts(self) -> dict[str, str]:
+        """For people. The arithmetic's time is the cost model's, and the patches' is measured."""
+        learner, config = self.learner, self.learner.config
+        began = time.monotonic()
+        make_batch(learner.recipe, 0)
+        sampling = (time.monotonic() - began) / learner.descent.settings.cores
+        seconds = config.accumulate * (learner.descent.program.whole.seconds + sampling) * (2 if config.malis else 1)
+        total = (
+            f"{timedelta(seconds=round(config.steps * seconds))} in all"
+            if config.steps
+            else f"{60 * (config.minutes or 0) / seconds:,.0f} steps in all"
+        )
+        return {
+            "Time": f"about {seconds:.2g} s a step, so {total}, less any compiling and validation",
+            "Memory": f"about {_size(self.peak)} of the {_size(self.limit)} allowed",
+            "Disk": f"about {_size(self.disk)}",
+        }
+
+
+def fit(config: Config, material: Material, start: Model | None, team: Team) -> Forecast:
+    """The run, planned within the memory of every member. A new timed run may get smaller patches; others are refused.
+
+    The machine's memory never shapes a run by steps, so that such a run can be repeated on another.
+    """
+    machine = int(SAFE_SHARE * machine_memory() / team.neighbours)
+    limit = min(team.meet(parse_size(config.memory) if config.memory else machine))
+    held = limit // 4 if config.memory or not config.steps else None
+    may_shrink = not (config.steps or config.patch or config.output_patch)
+    for halvings in range(HALVINGS + 1 if may_shrink else 1):
+        recipe = devise(config, material, start, held, 0.5**halvings)
+        forecast = _forecast(Learner(recipe, team), material, limit)
+        needed = max(team.meet(sum(forecast.needs.values())))
+        if needed <= limit:
+            if halvings:
+                log.warning(f"The patches are smaller than usual, to keep within {_size(limit)} of memory.")
+            return forecast
+        needs = ", ".join(f"{_size(size)} for {name}" for name, size in forecast.needs.items())
+        step = f"{recipe.batch} patches of {sizes_text(recipe.sampler.window.input)}"
+        del recipe, forecast  # The next try loads the volumes again.
+    raise InputError(
+        f"Training on {step} needs {_size(needed)} ({needs}), but may use {_size(limit)}. Allow more with --memory, "
+        "or give a smaller --patch, --batch or --holdout. --accumulate makes up for a smaller batch."
+    )
+
+
+def _forecast(learner: Learner, material: Material, limit: int) -> Forecast:
+    recipe, config, network = learner.recipe, learner.config, learner.recipe.model.network
+    item, voxels = np.dtype(config.dtype).itemsize, recipe.batch * prod(recipe.sampler.window.input)
+    step = learner.descent.program.whole.nbytes
+    batch = voxels * (16 + 2 * item * (network.input_channels + 2 * network.output_channels))
+    model = item * sum(array.size for array in network.arrays.values())
+    checkpoint = model * (3 + len(learner.descent.optimizer.slots))
+    # The least tile sees one field of view, and keeps nothing for a backward pass.
+    seen = [prod(map(min, network.geometry.fov, example.image.box.shape)) for example, _ in material.validation]
+    tile = step * max([voxels, *seen]) // voxels // 4 if seen else 0
+    scored = sum(box.size for _, box in material.validation)
+    needs = {
+        "znn itself": BASE,
+        "the volumes": recipe.sampler.nbytes,
+        "a step": step + batch * (learner.workers + 2) * (2 if config.malis else 1),
+        "the weights": 4 * checkpoint,  # In use, and three copies in a save.
+        "validation": tile + scored * (item * network.output_channels + SCORING[material.task]),
+    }
+    spare = limit - sum(needs.values())
+    ample = min(spare, max(TILE, tile)) if seen else 0
+    # A recurrent network sweeps whole sections, however large they are.
+    allowed = tile + (spare if network.recurrent else ample)
+    return Forecast(
+        learner, limit, needs, BASE + allowed, sum(needs.values()) + ample, 2 * checkpoint + model + OTHER_FILES
+    )
+
+
+def _size(nbytes: float) -> str:
+    return f"{nbytes / 1e9:,.2f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:.0f} MB"
