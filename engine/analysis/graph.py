@@ -50,16 +50,15 @@ class FragmentGraph:
     def objects(self, threshold: float, min_size: int = 0, min_peak: float = 0) -> np.ndarray:
         """The object of each fragment, numbered from 1.
 
-        Fragments merge while their score is above `threshold`. An object of fewer than `min_size` voxels, or with none
-        as sure as `min_peak`, then joins a neighbour, or becomes 0 if it has no affinity to any.
+        Fragments merge while their score is above `threshold`. An object of fewer than `min_size` voxels then joins a
+        neighbour, or becomes 0 if it has no affinity to any. One with no voxel as sure as `min_peak` becomes 0.
         """
         roots = cut(*self.history, threshold)
         is_small = np.bincount(roots, self.sizes, len(roots)) < min_size
-        if min_peak:
-            is_small |= np.bincount(roots, self.peaks >= min_peak, len(roots)) == 0
         if is_small.any():
             roots = self._absorbed(roots, is_small)
-        return np.unique(np.where(is_small[roots], 0, roots), return_inverse=True)[1].astype(np.uint32)
+        is_kept = ~is_small & (np.bincount(roots, self.peaks >= min_peak, len(roots)) > 0)
+        return np.unique(np.where(is_kept[roots], roots, 0), return_inverse=True)[1].astype(np.uint32)
 
     def _absorbed(self, roots: np.ndarray, is_small: np.ndarray) -> np.ndarray:
         """Small objects join the large neighbour of highest affinity, layer by layer from the large ones."""
