@@ -13,9 +13,8 @@ from .machine import LINE, Vectors
 from .memory import record
 from .trace import Cell, Code, Int, Vec, traced
 
-PRODUCT = record(
-    "code a b c a_rows a_depth c_rows b_step rows steps first first_rate second second_rate third third_rate"
-)
+STREAMS = ("weights_rate", "tiles_rate", "tensor_rate")  # Bytes that each prefetch advances by in a step.
+PRODUCT = record(f"code b c a_rows a_depth c_rows b_step rows steps next_weights next_tiles {' '.join(STREAMS)}")
 _MOST_ROWS = 8  # Each needs an address register.
 
 
@@ -48,7 +47,7 @@ def gemm(code: Code, columns: int, width: int, run: int) -> None:
     Each step of the depth table stands for `run` adjacent numbers of A.
     """
     product, a, b, c, rows, steps, accumulate, *streams = code.arguments.words(10)
-    names = ("a_rows", "a_depth", "c_rows", "b_step", "first_rate", "second_rate", "third_rate")
+    names = ("a_rows", "a_depth", "c_rows", "b_step", *STREAMS)
     a_rows, a_depth, c_rows, b_step, *rates = (product.field(PRODUCT, name) for name in names)
     size, most = code.vectors.size, tile_rows(code.vectors, columns, width)
     cursors = [Cell(start) for start in streams]

@@ -10,6 +10,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 LINE = 64  # Bytes in a cache line, and in the widest vector.
+LEVEL_1, SHARED_CACHE_SHARE = 32 << 10, 3 << 20  # Bytes of the first and last caches that a thread can count on.
 
 
 def available_cores() -> int:

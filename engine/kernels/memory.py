@@ -76,11 +76,10 @@ class Workspace:
         """Scratch memory, good until the next node's tasks start."""
         return address(self.scratch) if size <= len(self.scratch) else self.hold(aligned(size))
 
-    def at(self, start: int, shape: Sequence[int], voxel: int) -> np.ndarray:
-        """A tensor at an address, with `voxel` bytes for each voxel."""
-        memory = (ctypes.c_char * (shape[0] * prod(shape[2:]) * voxel)).from_address(start)
-        stored = np.frombuffer(memory, self.vectors.dtype).reshape(shape[0], *shape[2:], -1)
-        return stored.transpose(0, 4, 1, 2, 3)[:, : shape[1]]
+    def at(self, start: int, shape: Sequence[int]) -> np.ndarray:
+        """The array at an address."""
+        memory = (ctypes.c_char * (prod(shape) * self.vectors.item)).from_address(start)
+        return np.frombuffer(memory, self.vectors.dtype).reshape(shape)
 
     def clock(self, owner: object) -> int:
         """Counters for the nanoseconds that each thread spends in each stage of a convolution."""

@@ -17,7 +17,7 @@ from .native import call, clear, move, nanoseconds, view, words
 # Tiles to read: the source's windows, or the partner's tiles. The tables are those of `Stencil.tiles`.
 SIDE = record("z y x gap_z gap_y gap_x size_y size_x parts part_count transform buffer plane row voxel ahead")
 PART = record("start n z y x offset vectors bytes")  # One tensor of a concatenation.
-UPCOMING = record("start n z tile column")
+UPCOMING = record("start n z y tile column")  # What one product prefetches; `column` is that of the tile tables.
 PANEL = record("offset step vectors first")
 JOB = record(
     "source partner out tiles_z tiles_y tiles_x block points vector clock"
@@ -76,21 +76,21 @@ def _enter(job: Any, side: Any, first: int, last: int, origin: int, work: int, s
 def _multiply(job: Any, first: int, last: int, tiles: int, work: int, sums: int, accumulate: int, t: int) -> None:
     """While one point is multiplied, the next one's operands are fetched."""
     source, partner = view(job.source, SIDE), view(job.partner, SIDE)
-    n, z, _, _ = _locate(job, source, t)
-    swept = t % (job.tiles_y * job.tiles_x)
+    n, z, y, _ = _locate(job, source, t)
+    across = t % job.tiles_x
     for point in range(first, last):
         a = work + source.buffer + point * source.plane
         for i in range(job.gradient_count):
             p = view(job.gradients + i * _PRODUCT, PRODUCT)
             b, c = work + partner.buffer + point * partner.plane, sums + point * job.weights_plane + p.c
-            ahead = (c + p.first, b + partner.plane + p.second, 0)
+            ahead = (c + p.next_weights, b + partner.plane + p.next_tiles, 0)
             call(p.code, (job.gradients + i * _PRODUCT, a, b + p.b, c, p.rows, p.steps * tiles, accumulate) + ahead)
         for i in range(job.product_count):
             p = view(job.products + i * _PRODUCT, PRODUCT)
             b, c = job.weights + point * job.weights_plane + p.b, work + job.results + point * job.results_plane
             u = view(job.upcoming + (point * job.product_count + i) * _UPCOMING, UPCOMING)
-            fresh = u.start + n * u.n + z[u.column // 8] * u.z + swept * u.tile
-            ahead = (b + p.first, a + source.plane + p.second, fresh)
+            fresh = u.start + n * u.n + z[u.column] * u.z + y[u.column] * u.y + across * u.tile
+            ahead = (b + p.next_weights, a + source.plane + p.next_tiles, fresh)
             call(p.code, (job.products + i * _PRODUCT, a, b, c + p.c, p.rows * tiles, p.steps, 0) + ahead)
 
 
@@ -167,7 +167,8 @@ def _weights(block: int) -> None:
         for i in range(job.panel_count):
             panel = view(job.panels + i * _PANEL, PANEL)
             at, row = tile + panel.first * job.vector, job.buffer + panel.offset + c * panel.step
-            call(job.transform, (at, job.z, job.y, job.x, job.vector, row, job.plane, panel.vectors, scratch, 0, 0, 0, 0, 0, 0, 0))  # fmt: skip
+            place = (at, job.z, job.y, job.x, job.vector, row, job.plane, panel.vectors, scratch)
+            call(job.transform, place + (0, 0, 0, 0, 0, 0, 0))
         if job.sink:
             box = (job.taps_z, job.taps_y, job.taps_x)
             call(job.sink, (job.table, c, 0, 0, 0) + box + (tile, job.z, job.y, job.x, job.vector, item))

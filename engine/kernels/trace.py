@@ -1,4 +1,4 @@
-"""Explicit vector code from plain Python: a generator runs once, and its arithmetic emits the body of a Numba intrinsic."""
+"""Vector code from plain Python: a generator runs once, and its arithmetic emits the body of a Numba intrinsic."""
 
 from __future__ import annotations
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, product
+from itertools import accumulate, pairwise, product
 from math import prod
 
 import numpy as np
@@ -80,7 +80,7 @@ class Assemble(Op):
         """Whether this is a concatenation of channels in which each part starts a vector."""
         stops = [0, *(place[1].stop for place in self.places)]
         n, _, *space = whole(self.size)
-        expected = [(n, range(start, stop), *space) for start, stop in zip(stops, stops[1:], strict=False)]
+        expected = [(n, range(start, stop), *space) for start, stop in pairwise(stops)]
         return list(self.places) == expected and stops[-1] == self.size[1] and not any(s % lanes for s in stops[:-1])
 
 

@@ -11,12 +11,11 @@ from math import log2, prod
 
 from ..kernels.circuits import POINTS, dense_parts
 from ..kernels.gemm import tile_rows
-from ..kernels.machine import LINE, Vectors, private_cache_bytes
+from ..kernels.machine import LEVEL_1, LINE, SHARED_CACHE_SHARE, Vectors, private_cache_bytes
 from ..kernels.schedule import ALGORITHMS, Problem, Schedule
 from ..kernels.stencil import Stencil
 
 HERTZ = 4e9
-LEVEL_1, LEVEL_3_SHARE = 32 << 10, 3 << 20  # Bytes of cache that one thread can count on.
 FFT_SIZES = (4, 6, 8, 10, 12, 14, 16, 18, 20, 24, 28, 32, 40, 48, 64)
 MOST_WORKSPACE = 1 << 29
 
@@ -128,7 +127,7 @@ def _traffic(s: Schedule, blocks: int, changing: int) -> dict[str, float]:
     weights = blocks * s.weights_bytes * (p.value + 2 * p.gradient)
     near = held + s.weights_bytes * passes / 2
     every = held * (1 if s.shared else s.threads)
-    last_level = LEVEL_3_SHARE * s.threads
+    last_level = SHARED_CACHE_SHARE * s.threads
     lines = {
         "voxels": voxels,
         "spilled tiles": tiles * _beyond(near, 0.6 * private_cache_bytes(), 2.5),

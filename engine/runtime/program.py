@@ -9,6 +9,7 @@ import numpy as np
 from ..graph.order import ordered
 from ..kernels.memory import aligned, tensor
 from ..ops import Node, Region
+from ..ops.layout import Assemble
 from ..ops.node import Constant, Number, Variable, whole
 from ..ops.pointwise import apply
 from .plan import Plan
@@ -42,12 +43,11 @@ class Program:
         self._fold(order)
 
     def _fold(self, order: list[Node]) -> None:
-        """Compute once whatever depends on constants alone, and is no larger than they are."""
+        """Compute once whatever depends on constants alone, short of broadcasts to the size of a volume."""
         fixed: set[Node] = set()
         for node in order:
-            small = prod(node.shape) <= 4096 + 1024 * sum(prod(x.shape) for x in node.inputs) * (len(node.inputs) > 2)
-            small = small or any(prod(node.shape) <= prod(x.shape) for x in node.inputs)
-            if isinstance(node.op, Constant | Number) or (node.inputs and fixed.issuperset(node.inputs) and small):
+            small = isinstance(node.op, Assemble) or any(prod(node.shape) <= prod(x.shape) for x in node.inputs)
+            if isinstance(node.op, Constant | Number) or (small and fixed.issuperset(node.inputs)):
                 fixed.add(node)
         fixed -= set(self.outputs.values())
         edge = dict.fromkeys(x for node in order if node not in fixed for x in node.inputs if x in fixed)

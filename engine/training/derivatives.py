@@ -127,7 +127,7 @@ def largest_eigenvalue(multiply: Callable[[Arrays], Arrays], like: Arrays) -> fl
 
 
 def curvature(model: str | Path | Model, config: str | Path | None = None, **settings: Any) -> Curvature:
-    """The sharpness of a model's training loss on one batch. Settings are those of `train`, such as `image`, `label`."""
+    """The sharpness of a model's training loss on one batch. Settings are those of `train`."""
     from .config import make_config
     from .learner import make_batch
     from .material import gather

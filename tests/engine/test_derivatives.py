@@ -6,7 +6,6 @@ import h5py
 import numpy as np
 import pytest
 from reference import assert_close
-
 from znn.engine import InputError, hvp, jvp, ops
 from znn.engine.benchmarks import convolutions
 from znn.engine.networks.layers import Activation, Conv

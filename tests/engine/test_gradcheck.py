@@ -3,7 +3,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-
 from znn.engine import ops
 from znn.engine.checking import api
 from znn.engine.checking.cases import Case

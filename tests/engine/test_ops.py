@@ -8,7 +8,6 @@ import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import assert_close, run
-
 from znn.engine import ops
 from znn.engine.graph.derivatives import jvp, vjp
 from znn.engine.runtime.settings import Settings

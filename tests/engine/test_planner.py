@@ -3,7 +3,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import assert_close, run
-
 from znn.engine import ops
 from znn.engine.graph.derivatives import grad
 from znn.engine.ops.node import whole

@@ -3,7 +3,6 @@ import subprocess
 import sys
 
 import pytest
-
 from znn.engine.kernels import machine
 
 SCRIPT = """

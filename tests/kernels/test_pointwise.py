@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import scipy.special
 from reference import assert_close, run
-
 from znn.engine import ops
 from znn.engine.kernels import pointwise
 from znn.engine.runtime.settings import Settings

@@ -1,0 +1,130 @@
+"""The matrix products of one point of a schedule: their offset tables, and what each prefetches."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from .gemm import PRODUCT, STREAMS, gemm, prefetches, row_table, tile_rows
+from .machine import LINE, SHARED_CACHE_SHARE
+from .memory import Workspace, address, strides
+from .schedule import Schedule
+
+
+class Phase(NamedTuple):
+    """Outputs that use the same taps. All but a strided, transposed, direct convolution have one phase."""
+
+    rows: np.ndarray  # Byte offsets in the source, of each output's window,
+    depth: np.ndarray  # and within a window, of each tap and channel.
+    results: np.ndarray
+    taps: tuple[slice, ...]  # Of the weights.
+
+
+def dense_steps(sizes: Sequence[int], item: int) -> tuple[int, int, int]:
+    return sizes[1] * sizes[2] * item, sizes[2] * item, item
+
+
+def _offsets(*axes: Sequence[int] | np.ndarray) -> np.ndarray:
+    """Every sum of one offset from each axis, with the last axis varying fastest."""
+    return sum(np.ix_(*(np.asarray(axis, np.int64) for axis in axes)), np.zeros((), np.int64)).ravel()
+
+
+def phases(s: Schedule) -> list[Phase]:
+    numbers, patterns = np.arange(s.problem.channels), s.problem.patterns
+    channels = numbers // s.vectors.lanes * s.item + numbers % s.vectors.lanes * s.vectors.item
+    if not s.direct:
+        return [Phase(np.arange(s.block) * s.rows[0], channels, np.arange(s.block) * s.rows[1], ())]
+    source, out = dense_steps(s.window, s.source_voxel), dense_steps(s.tile, s.out_voxel)
+    rows = _offsets(*(np.arange(m) * p.step * step for m, p, step in zip(s.groups, patterns, source, strict=True)))
+    result = []
+    for phase in product(*(range(len(pattern.phases)) for pattern in patterns)):
+        reads, writes, taps = [], [], []
+        for axis, (index, pattern) in enumerate(zip(phase, patterns, strict=True)):
+            reads.append([offset * source[axis] for _, offset in pattern.phases[index]])
+            writes.append(np.arange(index, s.tile[axis], len(pattern.phases)) * out[axis])
+            used = [tap for tap, _ in pattern.phases[index]] or [0]
+            taps.append(slice(used[0], used[-1] + 1, used[1] - used[0] if len(used) > 1 else 1))
+        result.append(Phase(rows, _offsets(*reads, channels), _offsets(*writes), tuple(taps)))
+    return result
+
+
+def panel_place(s: Schedule, panel: range) -> tuple[int, int]:
+    """The offset of a panel within a point's weights or sums, and the step between its rows."""
+    if s.direct:
+        return panel.start * s.item, s.out_voxel
+    return s.problem.channels * panel.start * s.item, len(panel) * s.item
+
+
+def _product(
+    s: Schedule, workspace: Workspace, panel: range, phase: Phase, run: int, ahead: Sequence[int], **fields: int
+) -> list[int]:
+    """A row of `PRODUCT`. Each stream prefetches its bytes of `ahead`, evenly over the product of a whole block."""
+    steps = max(-(-len(phase.rows) // tile_rows(s.vectors, len(panel), s.width)) * len(phase.depth) // run, 1)
+    for name, size, lines in zip(STREAMS, ahead, prefetches(len(panel), s.width, run), strict=True):
+        fields[name] = min(-(-size // steps), lines * LINE)
+    fields["a_rows"], fields["c_rows"] = (workspace.table(row_table(rows)) for rows in (phase.rows, phase.results))
+    fields["a_depth"], fields["code"] = workspace.table(phase.depth[::run]), gemm(s.vectors, len(panel), s.width, run)
+    return [fields.get(name, 0) for name in PRODUCT.names or ()]
+
+
+def value_products(s: Schedule, workspace: Workspace, fresh: int) -> list[list[int]]:
+    """Results from source and weights. Each product also fetches its share of `fresh` bytes of the tensors."""
+    products: list[list[int]] = []
+    run = next(run for run in (4, 2, 1) if run <= s.vectors.lanes and s.problem.channels % run == 0)
+    start, share = 0, 0 if s.direct else s.block * s.rows[0] // len(s.panels)
+    for phase in phases(s):
+        for panel in s.panels:
+            offset, step = panel_place(s, panel)
+            size = 0 if s.direct else len(phase.depth) * step
+            fields = {"b": start + offset, "b_step": step, "c": panel.start * s.item}
+            fields |= {"rows": len(phase.rows) // s.block, "steps": len(phase.depth) // run}
+            fields |= {"next_weights": size, "next_tiles": len(products) * share}
+            products.append(_product(s, workspace, panel, phase, run, (size, share, fresh), **fields))
+        start += len(phase.depth) * s.out_voxel
+    return products
+
+
+def gradient_products(s: Schedule, workspace: Workspace) -> list[list[int]]:
+    """Sums from the transposed source and the partner. They lie as weights do: by channel, then by tap."""
+    products: list[list[int]] = []
+    (phase,), share = phases(s), s.block * s.rows[1] // len(s.panels)
+    rows = phase.depth.reshape(-1, s.problem.channels).T.ravel()
+    for panel in s.panels:
+        offset, step = panel_place(s, panel)
+        size = 0 if s.direct else len(rows) * step
+        fields = {"b": panel.start * s.item, "b_step": s.out_voxel, "c": offset}
+        fields |= {"rows": len(rows), "steps": len(phase.rows) // s.block}
+        fields |= {"next_weights": size, "next_tiles": len(products) * share}
+        transposed = Phase(rows, phase.rows, np.arange(len(rows)) * step, ())
+        products.append(_product(s, workspace, panel, transposed, 1, (size, share, 0), **fields))
+    return products
+
+
+def upcoming(
+    s: Schedule, source: Sequence[np.ndarray], partner: Sequence[np.ndarray], across: int
+) -> tuple[np.ndarray, int]:
+    """What each of a block's products is to fetch from memory, as rows of `UPCOMING`, and how many bytes.
+
+    A row of `across` tiles sweeps stretches of memory from end to end: some rows of each of its planes, or single rows
+    if it is dilated along y. A block fetches, from each stretch, the part that later blocks will need.
+    """
+    (gap_z, gap_y, _), stretches = (stencil.spacing for stencil in s.problem.stencils), []
+    moves = [groups * pattern.step for groups, pattern in zip(s.groups, s.problem.patterns, strict=True)]
+    for side, (arrays, size, move) in enumerate(((source, s.window, moves), (partner, s.tile, s.tile))):
+        for array in arrays:
+            n, z, y, _ = strides(array)
+            cached = gap_z * size[0] * z < SHARED_CACHE_SHARE * s.threads  # The planes that the last tiles shared.
+            rows = range(0, size[1] * gap_y, gap_y) if gap_y > 1 else [size[1]]
+            tile = (y if gap_y > 1 else y * move[1]) / across
+            for plane, row in product(range(max(size[0] - move[0], 0) * cached, size[0]), rows):
+                start = address(array) + plane * gap_z * z + row * y + (s.block + s.problem.stencils[2].spacing) * tile
+                stretches.append((start, n, z, y, tile, 3 * side))
+    calls = s.points * len(s.panels) * (len(phases(s)) if s.direct else 1)
+    table = np.array(stretches)
+    ends = np.cumsum(table[:, 4] * s.block)
+    at = np.arange(calls) * (ends[-1] / calls)
+    index = np.searchsorted(ends, at, "right").clip(max=len(table) - 1)
+    chosen = table[index]
+    chosen[:, 0] += at - ends[index] + chosen[:, 4] * s.block
+    return chosen, int(ends[-1] / calls) + 1
