@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from training.tiny import IMAGE, TINY, TWO
-
 from znn.engine import train
 
 

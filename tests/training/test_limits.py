@@ -12,7 +12,6 @@ import h5py
 import numpy as np
 import pytest
 from training.tiny import IMAGE, TWO, same_weights
-
 from znn.engine import InputError, ops
 from znn.engine.networks.model import load_state
 from znn.engine.runtime.settings import Settings

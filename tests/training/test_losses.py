@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from scipy.special import log_expit, log_softmax
-
 from znn.engine import ops
 from znn.engine.graph.derivatives import grad
 from znn.engine.runtime.program import Program

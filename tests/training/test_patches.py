@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
-
 from znn.datasets import holdout, sampling, warp
 from znn.datasets.augment import Augmenter
 from znn.datasets.box import Box

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from training.tiny import same_weights
-
 from znn.engine import load_model
 from znn.engine.kernels.machine import available_cores
 from znn.engine.networks.model import load_state

@@ -9,7 +9,6 @@ import time
 import numpy as np
 import pytest
 from training.tiny import FIELD, IDS, IMAGE, TINY, TWO, same_weights
-
 from znn.engine import InputError, evaluate, load_model, predict, train
 from znn.engine.networks.model import load_state
 from znn.engine.training import demo

@@ -7,7 +7,6 @@ import h5py
 import numpy as np
 import pytest
 from scipy import ndimage
-
 from znn.engine import InputError, train
 from znn.engine.training.config import make_config
 
