@@ -31,7 +31,7 @@ def write_objects(
     job = {"threshold": recipe.threshold, "min size": recipe.min_size, **asdict(recipe.method)}
     job["min peak"] = recipe.min_peak
     if out is not None:
-        job["prediction"] = prediction.fingerprint()
+        job["prediction"] = prediction.fingerprint(out)
     threads = min(threads or available_cores(), max(1, machine_memory() // (2 * _THREAD_BYTES)))
     with open_output(out, layout, job, [prediction], overwrite) as output:
         if output.pending:
