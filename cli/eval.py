@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from .display import show_json, show_table
-from .options import Json
+from .options import Json, Roi
 from .reading import Axes, Channels, numbers, reading_options
 
 _SCORES = {
@@ -43,6 +43,7 @@ def eval(
         typer.Option(help="Which scores. Default: what the prediction records."),
     ] = None,
     mask: Annotated[str | None, typer.Option(help="A volume that is 0 where the truth is unknown.")] = None,
+    roi: Roi = None,
     ignore: Annotated[list[int] | None, typer.Option(help="A true value that means unknown. May repeat.")] = None,
     offset: Annotated[str | None, typer.Option(metavar="Z,Y,X", help="Where a smaller truth starts.")] = None,
     classes: Annotated[str | None, typer.Option(metavar="A,B,...", help="The true value of each channel.")] = None,
@@ -62,6 +63,7 @@ def eval(
         open_volume(truth, truth_axes) if truth_axes else truth,
         task,
         mask=open_volume(mask, truth_axes) if mask and truth_axes else mask,
+        roi=roi,
         ignore=ignore or (),
         offset=numbers(offset, int, "--offset"),
         classes=numbers(classes, int, "--classes"),

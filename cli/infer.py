@@ -5,7 +5,22 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from .options import Algorithm, Dtype, Overwrite, Profile, Threads, triple
+from .forecast import show_forecasts
+from .options import (
+    Algorithm,
+    DryRun,
+    Dtype,
+    Mask,
+    Memory,
+    Overwrite,
+    Profile,
+    Roi,
+    Scheduler,
+    Slurm,
+    Threads,
+    Workers,
+    triple,
+)
 from .reading import Axes, Channels, VoxelSize, reading_options
 
 _ZNN = "ZNN's config files"
@@ -26,9 +41,10 @@ def infer(
     tile: Annotated[
         str | None, typer.Option(metavar="Z,Y,X", help="Output voxels computed at a time. It never changes the result.")
     ] = None,
-    memory: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="Memory to use, such as 2GB. Default: half of the machine's.")
-    ] = None,
+    memory: Memory = None,
+    roi: Roi = None,
+    mask: Mask = None,
+    dry_run: DryRun = False,
     normalize: Annotated[
         str | None,
         typer.Option(
@@ -54,6 +70,9 @@ def infer(
     dtype: Dtype = None,
     algorithm: Algorithm = None,
     profile: Profile = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    slurm: Slurm = None,
     config: Annotated[Path | None, typer.Option("-c", "--config", help="The .cfg file.", rich_help_panel=_ZNN)] = None,
     net: Annotated[
         Path | None, typer.Option("-n", "--net", help="A checkpoint in place of forward_net.", rich_help_panel=_ZNN)
@@ -66,6 +85,11 @@ def infer(
     options: dict[str, Any] = {
         "tile": triple(tile, "--tile"),
         "memory": memory,
+        "roi": roi,
+        "mask": mask,
+        "workers": workers,
+        "scheduler": scheduler,
+        "slurm": slurm,
         "normalize": normalize,
         "output_function": output_function,
         "patch": triple(patch, "--patch"),
@@ -81,9 +105,11 @@ def infer(
         **reading_options(axes, voxel_size, channels),
     }
     options = {name: value for name, value in options.items() if value is not None and value is not False}
-    if model and model.suffix == ".cfg" and not config:
+    if model and model.suffix.lower() == ".cfg" and not config:
         config, model = model, None
     if config and not model and not volumes:
+        if dry_run or options.keys() & {"roi", "mask", "workers", "scheduler", "slurm"}:
+            raise typer.BadParameter("--roi, --mask, --dry-run and workers need the form znn infer MODEL VOL OUT.")
         from ..engine.legacy.api import forward
 
         forward(config, net=net, samples=samples, **options)
@@ -91,6 +117,10 @@ def infer(
         raise typer.BadParameter("-c, -n and -r go with one ZNN .cfg file, which names its own volumes and outputs.")
     elif not model or not volumes or len(volumes) < 2:
         raise typer.BadParameter("give a model, a volume and an output: znn infer MODEL VOL OUT")
+    elif dry_run:
+        from ..engine.inference.api import forecast
+
+        show_forecasts(forecast(model, volumes[:-1], volumes[-1], **options))
     else:
         from ..engine.inference.api import predict_many
 

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from .options import Overwrite, Threads
+from .forecast import show_forecasts
+from .options import DryRun, Mask, Memory, Overwrite, Roi, Scheduler, Slurm, Threads, Workers
 from .reading import Axes, Channels, VoxelSize, numbers, reading_options
 
 
@@ -36,13 +37,20 @@ def segment(
     axes: Axes = None,
     voxel_size: VoxelSize = None,
     threads: Threads = None,
+    memory: Memory = None,
+    roi: Roi = None,
+    mask: Mask = None,
+    dry_run: DryRun = False,
     overwrite: Overwrite = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    slurm: Slurm = None,
 ) -> None:
     """Turn affinities or probabilities into object ids. The same command again resumes its work."""
     from ..datasets.volume import open_volume
     from ..engine.analysis import api
 
-    api.segment(
+    forecast = api.segment(
         open_volume(prediction, **reading_options(axes, voxel_size, channels), expected_channels=3),
         out,
         task=task,
@@ -54,5 +62,14 @@ def segment(
         offsets=[numbers(part, int, "--offsets") or [] for part in offsets.split(";")] if offsets else None,
         only=only,
         threads=threads,
+        memory=memory,
+        roi=roi,
+        mask=mask,
+        dry_run=dry_run,
         overwrite=overwrite,
+        workers=workers,
+        scheduler=scheduler,
+        slurm=slurm,
     )
+    if dry_run:
+        show_forecasts([forecast])

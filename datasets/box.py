@@ -84,5 +84,10 @@ class Box:
         for start in product(*map(range, self.start, self.stop, shape)):
             yield Box.of(shape, start).intersect(self)
 
+    def snap(self, shape: Iterable[int], origin: Iterable[int] = (0, 0, 0)) -> "Box":
+        """Grown to whole cells of a grid, one of whose cells starts at `origin`."""
+        axes = zip(self.start, self.stop, shape, origin, strict=True)
+        return Box.spanning(range(a - (a - first) % side, b + (first - b) % side) for a, b, side, first in axes)
+
     def __str__(self) -> str:
         return ", ".join(f"{axis} {each.start}:{each.stop}" for axis, each in zip("zyx", self.ranges, strict=True))

@@ -130,20 +130,42 @@ def _mirrored(wanted: range, length: int) -> np.ndarray:
     return np.minimum(index, 2 * length - 1 - index)
 
 
+@dataclass(frozen=True)
+class _Reader:
+    """A stored array's voxels as c,z,y,x. Sent to another process, it opens its file again there."""
+
+    name: str
+    path: Path | None
+    stored: Stored
+    axes: str
+    channels: int
+    dtype: np.dtype
+
+    def __call__(self, box: Box) -> np.ndarray:
+        parts = dict(zip("zyx", box.slices, strict=True))
+        order = sorted(range(len(self.axes)), key=lambda place: "czyx".find(self.axes[place]))
+        with reading(f"{self.name} at {box}"):
+            index = tuple(parts.get(axis, slice(None)) for axis in self.axes)
+            return np.asarray(self.stored.array[index], self.dtype).transpose(order).reshape(self.channels, *box.shape)
+
+    def __reduce__(self) -> tuple:
+        rest = (self.axes, self.channels, self.dtype)
+        if self.path is None:
+            return _Reader, (self.name, None, self.stored, *rest)
+        return _reopened, (self.name, self.path, self.stored.dataset, *rest)
+
+
+def _reopened(name: str, path: Path, dataset: str | None, *rest: Any) -> _Reader:
+    return _Reader(name, path, read_stored(path, dataset), *rest)
+
+
 def _arranged(name: str, path: Path | None, stored: Stored, given: str | None, channels: int | None) -> Volume:
     array = stored.array
     dtype = np.dtype(array.dtype).newbyteorder("=")
     if dtype.kind not in "biuf" or len(array.shape) < 2 or 0 in array.shape:
         raise InputError(f"{name} is {array.shape} of {dtype}. A volume has real numbers along two or more axes.")
     axes = settle_axes(name, array.shape, stored.axes, given, channels)
-    order = sorted(range(len(axes)), key=lambda place: "czyx".find(axes[place]))
     shape = tuple(int(array.shape[axes.index(axis)]) if axis in axes else 1 for axis in "czyx")
-
-    def fetch(box: Box) -> np.ndarray:
-        parts = dict(zip("zyx", box.slices, strict=True))
-        with reading(f"{name} at {box}"):
-            voxels = np.asarray(array[tuple(parts.get(axis, slice(None)) for axis in axes)], dtype)
-            return voxels.transpose(order).reshape(shape[0], *box.shape)
 
     spatial = [axis for axis in axes if axis in "zyx"]
     spacing = dict(zip(spatial, stored.spacing, strict=False)) if len(stored.spacing) == len(spatial) else {}
@@ -154,6 +176,7 @@ def _arranged(name: str, path: Path | None, stored: Stored, given: str | None, c
         affine = affine[:, [*(2 - spatial.index(axis) for axis in "xyz"), 3]]
     chunk = dict(zip(axes, getattr(array, "chunks", None) or (), strict=False))
     by_section = chunk.get("z", 1) == 1 and chunk.get("y", 0) >= shape[2] and chunk.get("x", 0) >= shape[3]
+    fetch = _Reader(name, path and path.absolute(), stored, axes, shape[0], dtype)
     volume = Volume(name, shape, dtype, fetch, voxel_size, stored.attributes, path, stored.dataset, axes, affine)
     return replace(volume, files=stored.files, by_section=by_section)
 

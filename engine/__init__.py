@@ -19,6 +19,7 @@ _HOMES = {
     "bench_network": ".benchmarks.network",
     "bench_convolutions": ".benchmarks.convolutions",
     "predict_many": ".inference.api",
+    "forecast": ".inference.api",
     "describe": ".inference.info",
 }
 __all__ = list(_HOMES)

@@ -1,6 +1,7 @@
 """What the formats have in common."""
 
 import json
+import mmap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from ...engine.errors import InputError, suggest
 from ..box import sizes_text
 
 _MARK = b"znn:"
+_MOST_MAPPED = 32 << 20  # Bytes of a file that count towards the memory in use.
 _EXTRAS = ("hdf5plugin", "imagecodecs", "mrcfile", "nibabel")
 _NANOMETRES = {
     name: size
@@ -53,7 +55,22 @@ class Mapped:
             raise EOFError("it is shorter than its header says")
 
     def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
-        return np.array(np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)[index])
+        with self.path.open("rb") as file:
+            pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        wanted: np.ndarray = np.ndarray(self.shape, self.dtype, pages, self.offset, order=self.order)[index]
+        result = np.empty_like(wanted)
+        pieces = [(wanted, result)]
+        while pieces:
+            source, target = pieces.pop()
+            spans = [(side - 1) * step for side, step in zip(source.shape, source.strides, strict=True)]
+            if max(spans) > _MOST_MAPPED:
+                pieces += zip(
+                    *(np.array_split(each, 2, np.argmax(spans))[::-1] for each in (source, target)), strict=True
+                )
+            else:
+                target[...] = source
+                pages.madvise(mmap.MADV_DONTNEED)
+        return result
 
 
 def nanometres(size: float | None, unit: str | None) -> float | None:

@@ -9,6 +9,6 @@ Leaving the `with` block without an error puts the result in place. With no addr
 """
 
 from .layout import Layout
-from .staging import Output, open_output
+from .staging import Output, disk_needed, open_output
 
-__all__ = ["Layout", "Output", "open_output"]
+__all__ = ["Layout", "Output", "disk_needed", "open_output"]

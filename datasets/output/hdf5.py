@@ -1,15 +1,18 @@
 """HDF5 results.
 
-Every chunk is given its place when the file is made, and none is compressed. Writing a block then changes nothing
-but its own voxels, so the file needs no journal to survive a kill.
+Every chunk of the region is given its place when the file is made, and none is compressed. Blocks then go straight
+to those places. That changes nothing but their own voxels, so the file needs no journal to survive a kill. It also
+keeps a full disk away from the HDF5 library, which can miss the error.
 """
 
 import fcntl
 import json
-import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
+from itertools import product
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +20,12 @@ import h5py
 import numpy as np
 
 from ...engine.errors import InputError
-from ..box import Box
+from ..box import Box, Triple
 from ..formats.hdf5 import read_attributes
 from ..formats.stored import reading
-from .layout import Writer
+from .layout import Writer, sync
 
 LARGEST_SHARED_FILE = 4 << 30  # A dataset joins an existing file on a copy, if that has at most this many bytes.
-
-
-def sync(path: Path) -> None:
-    """Wait until a file is on the disk."""
-    with path.open("r+b") as file:
-        os.fsync(file.fileno())
 
 
 class Hdf5Blocks(Writer):
@@ -43,29 +40,60 @@ class Hdf5Blocks(Writer):
         return self.dataset or "main"
 
     def create(self) -> None:
-        layout, early = self.layout, h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-        early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+        layout = self.layout
+        chunks, is_whole, options = layout.chunks((16, 128, 128)), layout.wanted == layout.box, {}
+        if is_whole:
+            options = {"dcpl": h5py.h5p.create(h5py.h5p.DATASET_CREATE), "fill_time": "never"}
+            options["dcpl"].set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
         with h5py.File(self.scratch, "w") as file:
-            array = file.create_dataset(
-                self.name,
-                layout.shape,
-                layout.dtype,
-                chunks=layout.chunks((16, 128, 128)),
-                dcpl=early,
-                fill_time="never",
-            )
+            array = file.create_dataset(self.name, layout.shape, layout.dtype, chunks=chunks, **options)
+            if not is_whole:  # Writing one voxel places its chunk.
+                cells = layout.wanted.snap(chunks[-3:])
+                array[..., *map(slice, cells.start, cells.stop, chunks[-3:])] = 0
             array.attrs.update(layout.attributes)
             tags = [{"key": axis, "typeFlags": 1 if axis == "c" else 2} for axis in layout.axes]
             array.attrs["axistags"] = json.dumps({"axes": [tag | {"resolution": 0, "description": ""} for tag in tags]})
             if layout.voxel_size:
                 array.attrs["element_size_um"] = np.divide(layout.voxel_size, 1000)
                 array.attrs["resolution"] = layout.voxel_size
+            file.flush()  # Closing would swallow an error.
+        sync(self.scratch)
+
+    def restamp(self) -> None:
+        with h5py.File(self.scratch, "r+") as file:
+            file[self.name].attrs.modify("znn_job", self.layout.attributes["znn_job"])
+            file.flush()
         sync(self.scratch)
 
     def write(self, box: Box, voxels: np.ndarray) -> None:
-        with h5py.File(self.scratch, "r+", rdcc_nbytes=8 << 20) as file:
-            file[self.name][..., *box.slices] = voxels
+        sides, origin, places = self._places
+        channels = voxels.reshape(-1, *box.shape)
+        with self.scratch.open("r+b") as file:
+            for cell, channel in product(box.snap(sides).blocks(sides), range(len(channels))):
+                part, chunk = cell.intersect(box), np.zeros(sides, self.layout.dtype)
+                place = places[channel, *np.subtract(cell.start, origin) // sides]
+                if part != cell.intersect(self.layout.wanted):
+                    file.seek(place)
+                    file.readinto(chunk.data)
+                chunk[part.relative_to(cell).slices] = channels[channel, *part.relative_to(box).slices]
+                file.seek(place)
+                file.write(chunk.data)
         sync(self.scratch)
+
+    @cached_property
+    def _places(self) -> tuple[Triple, Triple, np.ndarray]:
+        """The chunks' z,y,x shape, the corner of the first, and where each lies in the file, by c,z,y,x."""
+        with h5py.File(self.scratch, "r") as file:
+            array = file[self.name]
+            sides, cells = array.chunks[-3:], self.layout.wanted.snap(array.chunks[-3:])
+            places = np.full((prod(array.shape[:-3]), *np.floor_divide(cells.shape, sides)), -1)
+
+            def note(chunk: Any) -> None:
+                channel, *start = (0, *chunk.chunk_offset)[-4:]
+                places[channel, *np.subtract(start, cells.start) // sides] = chunk.byte_offset
+
+            array.id.chunk_iter(note)
+        return sides, cells.start, places
 
 
 class Hdf5Writer(Hdf5Blocks):
@@ -118,7 +146,7 @@ class Hdf5Writer(Hdf5Blocks):
                 f"{self.target} has {kept / 1e9:.1f} GB of other data. HDF5 cannot be added to safely in place, and "
                 "that is too much to copy. Write to a new file."
             )
-        return self.layout.nbytes + (kept + self.layout.nbytes if kept else 0)
+        return self.layout.wanted_bytes + (kept + self.layout.wanted_bytes if kept else 0)
 
     def publish(self) -> None:
         if not self._bytes_to_keep():
@@ -131,5 +159,6 @@ class Hdf5Writer(Hdf5Blocks):
                 if self.name in file:
                     del file[self.name]
                 file.copy(blocks[self.name], self.name)
+                file.flush()
             sync(merged)
             merged.replace(self.target)

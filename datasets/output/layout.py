@@ -1,16 +1,33 @@
 """What is to be written, and what every format's writer does."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import ceil, prod
+from math import ceil, log, prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..box import Box, Triple, triple
+from ..box import Box, Triple
 from ..volume import VoxelSize
+
+# Calls a function on each box, in any order and perhaps in other processes, and yields each box with its result.
+Spread = Callable[[Callable[[Box], Any], Sequence[Box]], Iterable[tuple[Box, Any]]]
+
+
+def in_turn(function: Callable[[Box], Any], boxes: Sequence[Box]) -> Iterator[tuple[Box, Any]]:
+    return ((box, function(box)) for box in boxes)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or the names in a folder, are on the disk."""
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +38,9 @@ class Layout:
     voxel_size: VoxelSize | None = None
     attributes: Mapping[str, Any] = field(default_factory=dict)  # Numbers, text and lists of them. None is left out.
     affine: np.ndarray | None = None  # The input's `Volume.affine`, which a NIfTI result keeps.
+    region: Box | None = None  # The part that is computed, if not all. The rest is 0.
+    origin: Triple = (0, 0, 0)  # Where one of the blocks starts.
+    share: float = 1  # Roughly how much of the region a mask leaves.
 
     @property
     def box(self) -> Box:
@@ -34,13 +54,30 @@ class Layout:
     def nbytes(self) -> int:
         return prod(self.shape) * np.dtype(self.dtype).itemsize
 
-    def chunks(self, most: Triple) -> tuple[int, ...]:
-        """Chunks of one channel and at most `most` voxels, which cut a block into nearly equal parts."""
-        block = Box.of(max(side, limit // 4) for side, limit in zip(self.block, most, strict=True))
-        sides = triple(
-            ceil(side / ceil(side / limit)) for side, limit in zip(block.intersect(self.box).shape, most, strict=True)
-        )
-        return (1, *sides)[-len(self.shape) :]
+    @property
+    def wanted(self) -> Box:
+        return self.region or self.box
+
+    @property
+    def wanted_bytes(self) -> int:
+        return int(self.nbytes * self.wanted.size // self.box.size * self.share)
+
+    def blocks(self) -> Iterator[Box]:
+        """The grid's cells, x fastest, cut to the region."""
+        return (cell.intersect(self.wanted) for cell in self.cells(self.wanted).blocks(self.block))
+
+    def cells(self, box: Box) -> Box:
+        return box.snap(self.block, self.origin)
+
+    def chunks(self, usual: Triple) -> tuple[int, ...]:
+        """Chunks of one channel and about the `usual` shape. Where they can, they cut a block into equal parts."""
+        return (1, *map(_chunk_side, self.block, self.box.shape, usual))[-len(self.shape) :]
+
+
+def _chunk_side(block: int, length: int, usual: int) -> int:
+    side = min(max(block, usual // 4), length)
+    divisors = [part for part in range(usual // 4, usual * 3 // 2 + 1) if side % part == 0 and side < length]
+    return min(divisors, key=lambda part: abs(log(part / usual)), default=ceil(side / ceil(side / usual)))
 
 
 class Writer(ABC):
@@ -62,8 +99,19 @@ class Writer(ABC):
         """Make the empty result."""
 
     @abstractmethod
+    def restamp(self) -> None:
+        """Give the unfinished result the layout's `znn_job`."""
+
+    @abstractmethod
     def write(self, box: Box, voxels: np.ndarray) -> None:
         """Store a block. A kill at any point of this must leave all other blocks as they were."""
+
+    def grain(self) -> Triple:
+        """Blocks on a grid of this shape may be written by different processes at once."""
+        raise NotImplementedError
+
+    def complete(self, spread: Spread) -> None:  # noqa: B027
+        """Derive from the blocks what else the format holds. After a kill, this may be called again."""
 
     @abstractmethod
     def publish(self) -> None:

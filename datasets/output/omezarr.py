@@ -1,6 +1,7 @@
 """OME-Zarr 0.4 results, with a pyramid. Zarr replaces each chunk by renaming, so a kill tears none."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,11 @@ import zarr
 
 from ...engine.errors import InputError
 from ...engine.progress import advance
-from ..box import Box, triple
+from ..box import Box, Triple, triple
 from ..formats.omezarr import group_attributes
 from ..formats.stored import reading
-from .layout import Writer
+from .journal import Journal
+from .layout import Spread, Writer, sync
 
 _CHUNK = (64, 128, 128)
 _COMPRESSOR: dict[str, Any] = {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 1}
@@ -37,7 +39,7 @@ class ZarrWriter(Writer):
         )
 
     def room(self) -> int:
-        return self.layout.nbytes * 4 // 3
+        return self.layout.wanted_bytes * 4 // 3
 
     def create(self) -> None:
         layout = self.layout
@@ -62,15 +64,34 @@ class ZarrWriter(Writer):
             levels.append({"path": str(level), "coordinateTransformations": steps})
         multiscale: Any = {"version": "0.4", "name": self.target.stem, "axes": axes[-rank:], "datasets": levels}
         group.attrs.update({**layout.attributes, "multiscales": [multiscale]})
+        for path in (*self.scratch.rglob("*"), self.scratch):
+            sync(path)
+
+    def restamp(self) -> None:
+        zarr.open_group(self.scratch, mode="r+").attrs["znn_job"] = self.layout.attributes["znn_job"]
+        sync(self.scratch / ".zattrs")
+
+    def grain(self) -> Triple:
+        return triple(self._level(0).chunks[-3:])
 
     def write(self, box: Box, voxels: np.ndarray) -> None:
-        self._level(0)[..., *box.slices] = voxels
+        self._store(0, box, voxels)
+
+    def complete(self, spread: Spread) -> None:
+        factors = list(self._factors())
+        for level, factor in enumerate(factors[1:], 1):
+            cells = self.layout.wanted.snap(factor * _CHUNK)
+            chunks = Box(triple(cells.start // factor), triple(cells.stop // factor)).blocks(_CHUNK)
+            journal = Journal(self.folder / f"log{level}")
+            pending = [box for box in chunks if not journal.covers(box)]
+            shrink = partial(self._shrink, level, triple(factor // factors[level - 1]))
+            for done, (box, _) in enumerate(spread(shrink, pending), 1):
+                journal.record(box)
+                advance(f"Building level {level} of the pyramid", done, len(pending))
 
     def publish(self) -> None:
-        factors = list(self._factors())
-        for level in range(1, len(factors)):
-            self._shrink(level, triple(factors[level] // factors[level - 1]))
-            advance("Building the pyramid", level, len(factors) - 1)
+        for torn in self.scratch.rglob("*.partial"):  # The drafts of chunks whose writer was killed.
+            torn.unlink(missing_ok=True)
         if self.target.exists():
             self.target.replace(self.folder / "replaced")
         self.scratch.replace(self.target)
@@ -83,6 +104,23 @@ class ZarrWriter(Writer):
     def _level(self, level: int) -> Any:
         return zarr.open_array(self.scratch / str(level), mode="r+", zarr_format=2)
 
+    def _store(self, level: int, box: Box, voxels: np.ndarray) -> None:
+        """The chunks are on the disk when this returns, so that no power cut leaves a log ahead of them."""
+        if group_attributes(self.scratch).get("znn_job") != self.layout.attributes["znn_job"]:
+            raise InputError(f"Another command has taken over {self.target}.")  # A worker can outlive its command.
+        array = self._level(level)
+        array[..., *box.slices] = voxels
+        sides = array.chunks[-3:]
+        names = {
+            Path(*map(str, (level, *channel, *np.floor_divide(chunk.start, sides))))
+            for channel in np.ndindex(array.shape[:-3])
+            for chunk in box.snap(sides).blocks(sides)
+        }
+        folders = {folder for name in names for folder in name.parents}
+        for name in (*names, *folders):
+            if (self.scratch / name).exists():  # A chunk of zeros has no file.
+                sync(self.scratch / name)
+
     def _factors(self) -> Iterator[np.ndarray]:
         """Each level halves the axes with the finest voxels, so that the voxels tend to cubes."""
         factor, shape = np.ones(3, int), np.array(self.layout.box.shape)
@@ -92,15 +130,25 @@ class ZarrWriter(Writer):
             factor = factor * np.where(size < 2 * size.min(), 2, 1)
             yield factor
 
-    def _shrink(self, level: int, step: tuple[int, ...]) -> None:
-        fine, coarse = self._level(level - 1), self._level(level)
-        for box in Box.of(coarse.shape[-3:]).blocks(_CHUNK):
-            voxels = fine[..., *(slice(a * n, b * n) for a, b, n in zip(box.start, box.stop, step, strict=True))]
-            for axis in (axis for axis in (-3, -2, -1) if step[axis] == 2):
-                first = np.arange(0, voxels.shape[axis], 2)
-                picked = voxels.take(first, axis)
-                if self._is_averaged:
-                    picked = np.add(picked, voxels.take(first + 1, axis, mode="clip"), dtype=np.float32) / 2
-                voxels = picked
-            is_rounded = self._is_averaged and coarse.dtype.kind != "f"
-            coarse[..., *box.slices] = (voxels.round() if is_rounded else voxels).astype(coarse.dtype)
+    def _shrink(self, level: int, step: Triple, chunk: Box) -> None:
+        fine, box = self._level(level - 1), chunk.intersect(Box.of(self._level(level).shape[-3:]))
+        source = [slice(a * n, b * n) for a, b, n in zip(box.start, box.stop, step, strict=True)]
+        coarse = np.empty((*fine.shape[:-3], *box.shape), fine.dtype)
+        for channel in np.ndindex(fine.shape[:-3]):
+            voxels = fine[*channel, *source]
+            coarse[channel] = (
+                _averaged(voxels, step) if self._is_averaged else voxels[:: step[0], :: step[1], :: step[2]]
+            )
+        self._store(level, box, coarse)
+
+
+def _averaged(voxels: np.ndarray, step: Triple) -> np.ndarray:
+    """The mean of each pair along the axes whose step is 2. An odd one out pairs with itself."""
+    is_rounded, odd = voxels.dtype.kind != "f", np.mod(voxels.shape, step)
+    if odd.any():
+        voxels = np.pad(voxels, [(0, extra) for extra in odd], "edge")
+    for axis in (axis for axis in range(3) if step[axis] == 2):
+        first, second = (voxels[(slice(None),) * axis + (slice(start, None, 2),)] for start in (0, 1))
+        voxels = np.add(first, second, dtype=np.float32)
+    voxels = voxels / np.float32(np.prod(step))
+    return voxels.round() if is_rounded else voxels

@@ -11,7 +11,8 @@ import numpy as np
 from ...engine.errors import InputError
 from ..formats import read_stored
 from ..formats.stored import pack_attributes
-from .hdf5 import Hdf5Blocks, sync
+from .hdf5 import Hdf5Blocks
+from .layout import sync
 
 _SLAB = 64 << 20  # Bytes read at a time.
 
@@ -29,7 +30,7 @@ class _StackWriter(Hdf5Blocks):
             return {}
 
     def room(self) -> int:
-        return 2 * self.layout.nbytes
+        return self.layout.wanted_bytes + self.layout.nbytes
 
     def publish(self) -> None:
         path = self.folder / self.target.name

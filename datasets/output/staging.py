@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,21 +17,27 @@ import numpy as np
 
 from ...engine.errors import InputError
 from ...engine.progress import log
-from ..box import Box
+from ..box import Box, triple
 from ..formats import format_named, split_address
 from ..volume import Volume
 from .hdf5 import Hdf5Writer
 from .journal import Journal
-from .layout import Layout, Writer
+from .layout import Layout, Spread, Writer, in_turn, sync
 from .stacks import NiftiWriter, TiffWriter
 
 
 @dataclass(frozen=True)
 class Output:
     pending: list[Box]  # The blocks still to be written, x fastest. Empty if the result is already there.
-    write: Callable[[Box, np.ndarray], None]  # Takes each of those once, in any order, from one thread at a time.
+    store: Callable[[Box, np.ndarray], None]  # One thread at a time, or if `shared` any number of processes.
+    record: Callable[[Box, int], None]  # Logs a block as finished, with its input's checksum. If not stored, it is 0.
     folder: Path  # For the caller's own scratch files. It outlives a kill, and goes when the result is in place.
-    array: np.ndarray | None = None  # The result, if there is no file.
+    array: np.ndarray | None = None  # The result's region, if there is no file.
+
+    def write(self, box: Box, voxels: np.ndarray) -> None:
+        """Takes each pending block once, in any order."""
+        self.store(box, voxels)
+        self.record(box, 0)
 
 
 @contextmanager
@@ -40,20 +47,31 @@ def open_output(
     job: Mapping[str, Any],
     inputs: Sequence[Volume | Path | str] = (),
     overwrite: bool = False,
+    shared: bool = False,
+    spread: Spread = in_turn,
+    checksum: Callable[[Box], int] | None = None,
 ) -> Iterator[Output]:
     """Start, resume or recognise the result at `FILE` or `FILE:/DATASET`.
 
     `job` holds all that decides the result, under names that a message can use ("model", "input", "threshold").
     `inputs` are volumes, or the addresses of files, that the result must never replace.
+    With `shared`, blocks are fitted to whole chunks, so that each chunk has one writer. `spread` builds a pyramid.
+    `checksum` reads a block's input. If a run stopped at bad input that has since been mended, it tells which of
+    the finished blocks still hold.
     """
+    if shared and (address is None or format_named(split_address(address)[0]) != "omezarr"):
+        raise InputError("Workers write side by side, which only OME-Zarr allows. End the output's name in .zarr.")
     if address is None:
-        array = np.empty(layout.shape, layout.dtype)
-        blocks = list(layout.box.blocks(layout.block))
+        array = np.zeros((*layout.shape[:-3], *layout.wanted.shape), layout.dtype)
+
+        def store(box: Box, voxels: np.ndarray) -> None:
+            array[..., *box.relative_to(layout.wanted).slices] = voxels
+
         with TemporaryDirectory(prefix="znn-") as folder:
-            yield Output(blocks, lambda box, voxels: array.__setitem__((..., *box.slices), voxels), Path(folder), array)
+            yield Output(list(layout.blocks()), store, lambda *_: None, Path(folder), array)
         return
     described = {**job, "shape": layout.shape, "output type": np.dtype(layout.dtype), "voxel size": layout.voxel_size}
-    job = {name: str(value) for name, value in described.items()}
+    job = {name: str(value) for name, value in (described | {"region": layout.wanted}).items()}
     stamp = _digest(json.dumps(job, sort_keys=True))
     attributes = {name: np.asarray(value).tolist() for name, value in layout.attributes.items() if value is not None}
     writer = _writer(address, replace(layout, attributes=attributes | {"znn_job": stamp}))
@@ -63,24 +81,53 @@ def open_output(
             log.info("%s is already finished. --overwrite computes it again.", address)
             if Journal(writer.folder / "log").job in (job, {}):
                 _discard(writer.folder)
-            yield Output([], writer.write, writer.folder / "work")
+            yield Output([], writer.write, lambda *_: None, writer.folder / "work")
             return
-        journal, work = _resume(writer, job, address, overwrite), writer.folder / "work"
-
-        def write(box: Box, voxels: np.ndarray) -> None:
-            writer.write(box, voxels.reshape(*layout.shape[:-3], *box.shape))
-            journal.record(layout.block, box)
-
+        journal = _resume(writer, job, address, overwrite, checksum)
+        grid = _on_chunks(layout, writer) if shared else layout
         try:
-            yield Output([box for box in layout.box.blocks(layout.block) if not journal.covers(box)], write, work)
+            yield Output(
+                [box for box in grid.blocks() if not journal.covers(box)],
+                partial(_store, writer),
+                lambda box, seen: journal.record(grid.cells(box), seen),
+                writer.folder / "work",
+            )
+        except InputError:
+            journal.note_bad_input()
+            raise
         finally:
             if not _has_work(writer, journal):
                 _discard(writer.folder)
-        if not all(map(journal.covers, layout.box.blocks(layout.block))):
+        if not all(map(journal.covers, grid.blocks())):
             raise RuntimeError(f"Some blocks of {address} were never written.")
+        writer.complete(spread)
         if not _is_finished(writer, address, overwrite):  # Its place may have been taken meanwhile.
             writer.publish()
+            sync(writer.target.parent)
         _discard(writer.folder)
+
+
+def disk_needed(address: str | os.PathLike, layout: Layout) -> tuple[int, int]:
+    """The bytes of disk that a result takes at its peak, if nothing compresses, and those that are free."""
+    writer = _writer(address, layout)
+    return writer.room(), _free(writer.target)
+
+
+def _free(target: Path) -> int:
+    return shutil.disk_usage(next(folder for folder in target.parents if folder.exists())).free
+
+
+def _store(writer: Writer, box: Box, voxels: np.ndarray) -> None:
+    writer.write(box, voxels.reshape(*writer.layout.shape[:-3], *box.shape))
+
+
+def _on_chunks(layout: Layout, writer: Writer) -> Layout:
+    """With blocks of whole chunks. Those were fixed by the first run, whose blocks may have had another shape."""
+    grain = writer.grain()
+    cells = layout.wanted.snap(grain)
+    axes = zip(layout.block, grain, layout.wanted.shape, cells.shape, strict=True)
+    block = triple(whole if side >= length else max(side // step, 1) * step for side, step, length, whole in axes)
+    return replace(layout, block=block, origin=cells.start)
 
 
 def _digest(text: str) -> str:
@@ -138,11 +185,22 @@ def _is_finished(writer: Writer, address: str | os.PathLike, overwrite: bool) ->
     return False
 
 
-def _resume(writer: Writer, job: Mapping[str, str], address: str | os.PathLike, overwrite: bool) -> Journal:
+def _resume(
+    writer: Writer,
+    job: Mapping[str, str],
+    address: str | os.PathLike,
+    overwrite: bool,
+    checksum: Callable[[Box], int] | None,
+) -> Journal:
     """The journal of this job's earlier run, or else of a new, empty result."""
     journal = Journal(writer.folder / "log")
     changed = [name for name in {**journal.job, **job} if journal.job.get(name) != job.get(name)]
     has_work = _has_work(writer, journal)
+    if has_work and changed == ["input"] and journal.met_bad_input and checksum:
+        log.info("The input of %s has been changed. Reading it again, to see which blocks still hold.", address)
+        if kept := journal.unchanged(lambda cell: checksum(cell.intersect(writer.layout.wanted))):
+            writer.restamp()
+            journal, changed = journal.replaced(job, kept), []
     if has_work and changed and not overwrite:
         raise InputError(
             f"{address} was begun with another {' and '.join(changed)}, and is not finished. Repeat that command to "
@@ -153,7 +211,7 @@ def _resume(writer: Writer, job: Mapping[str, str], address: str | os.PathLike, 
         log.info("Resuming %s: its finished blocks are kept.", address)
         return journal
     _discard(writer.folder)
-    free = shutil.disk_usage(writer.target.parent).free
+    free = _free(writer.target)
     if room > free:
         raise InputError(
             f"{address} needs {room / 1e9:.3g} GB of disk space, but only {free / 1e9:.3g} GB is free. "

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ...datasets.box import triple
+from ...datasets.box import Box, triple
 from ...datasets.volume import Source, open_volume
 from ..errors import InputError, suggest
 from ..progress import log
-from .comparison import Comparison, compare
+from .comparison import Comparison, compare, within
 from .edges import NEAREST, Offsets
 from .instances import instance_scores, worst_mistakes
 from .membranes import THRESHOLDS, membrane_scores
@@ -35,6 +35,7 @@ def evaluate(
     task: str | None = None,
     *,
     mask: Source | None = None,
+    roi: str | Box | None = None,
     ignore: float | Sequence[float] = (),
     offset: Sequence[int] | None = None,
     classes: Sequence[int] | None = None,
@@ -44,8 +45,9 @@ def evaluate(
     """Score a prediction against the truth, block by block. Each is an address, an array or an open volume.
 
     `task` is classes, membranes, instances or values; by default, what the prediction records or the data makes plain.
-    Voxels count unless `mask` is 0 there or their true value is in `ignore`. `offset` is the z,y,x of a smaller truth
-    within the prediction. `classes` are the true values that the channels stand for, and `membrane` is the one that
+    Voxels count unless they are outside `roi`, `mask` is 0 there or their true value is in `ignore`.
+    `offset` is the z,y,x of a smaller truth within the prediction.
+    `classes` are the true values that the channels stand for, and `membrane` is the one that
     marks membranes. `threshold` decides between two classes (0.5), or replaces the search for membranes, or segments
     affinities, which are scored as instances.
 
@@ -54,7 +56,7 @@ def evaluate(
     if offset is not None and len(offset) != 3:
         raise InputError(f"--offset takes three numbers, Z,Y,X, not {len(offset)}.")
     comparison = compare(
-        open_volume(prediction),
+        within(open_volume(prediction), roi),
         open_volume(truth, expected_channels=None if task == "values" else 1),
         None if mask is None else open_volume(mask, expected_channels=1),
         np.atleast_1d(ignore).tolist(),
@@ -131,9 +133,12 @@ def segment(
     sections: bool | None = None,
     offsets: Offsets | None = None,
     only: int | None = None,
-    threads: int | None = None,
+    roi: str | Box | None = None,
+    mask: Source | None = None,
     overwrite: bool = False,
-) -> np.ndarray | None:
+    dry_run: bool = False,
+    **resources: Any,
+) -> Any:
     """Turn affinities or class probabilities into z,y,x object ids: an array, or else the file `out`.
 
     What is not given comes from the prediction's attributes, which hold the settings that did best in validation.
@@ -141,11 +146,15 @@ def segment(
     voxel is in an object when its probability is. Voxels whose affinities average at most `background` get id 0.
     Objects have at least `min_size` voxels, one of which reaches `min_peak`, and with `sections` stay within one z.
     `offsets` has a z,y,x for each channel of affinities, and `only` is the one class to segment.
-    The same call again resumes an unfinished `out`.
+    Ids are 0 outside `roi` and `mask`. `resources` are `memory`, `threads`, `workers`, `scheduler` and `slurm`.
+    The same call again resumes an unfinished `out`. With `dry_run`, it only returns a `Forecast`.
     """
-    from .segmentation import write_objects  # Scoring needs none of its libraries.
+    from ..inference.crew import Resources, hire  # Scoring needs none of their libraries.
+    from .segmentation import Segmentation
 
-    volume = open_volume(prediction, expected_channels=len(offsets or NEAREST))
+    volume = within(open_volume(prediction, expected_channels=len(offsets or NEAREST)), roi)
     options = {"task": task, "offsets": offsets, "only": only, "sections": sections}
     levels = {"threshold": threshold, "background": background, "min_size": min_size, "min_peak": min_peak}
-    return write_objects(volume, out, options | levels, threads, overwrite)
+    with hire(Resources(**resources)) as crew:
+        job = Segmentation(volume, mask, options | levels, crew)
+        return job.forecast(out) if dry_run else job.run(out, overwrite)

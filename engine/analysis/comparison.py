@@ -7,6 +7,7 @@ import numpy as np
 
 from ...datasets.box import Box, Triple
 from ...datasets.labels import as_ids
+from ...datasets.selection import region_of
 from ...datasets.volume import Volume
 from ..errors import InputError
 from ..progress import advance
@@ -63,6 +64,16 @@ def computed_region(prediction: Volume) -> Box:
     if np.size(region) != 6:
         raise InputError(f"The attribute 'region' of {prediction.name} must be a start and a stop, each z,y,x.")
     return Box.spanning(map(range, *np.reshape(region, (2, 3)))).intersect(prediction.box)
+
+
+def within(prediction: Volume, roi: str | Box | None) -> Volume:
+    """A prediction of which only the part in `roi` counts as computed."""
+    if roi is None:
+        return prediction
+    region = region_of(roi, prediction.box).intersect(computed_region(prediction))
+    if not region.size:
+        raise InputError(f"{prediction.name} was computed only at {computed_region(prediction)}, away from --roi.")
+    return replace(prediction, attributes={**prediction.attributes, "region": [region.start, region.stop]})
 
 
 def compare(

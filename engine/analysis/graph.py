@@ -1,13 +1,20 @@
 """The graph of fragments, and the objects that it gives at a threshold."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from .merging import cut, merge_history
+from ..errors import InputError
+from ..inference.memory import BASE_BYTES
+from .merging import CONTACT_BYTES, cut, merge_history
 from .overlap import group
+
+FRAGMENT_BYTES = 100  # The memory for each fragment.
+MOST_CONTACTS = (1 << 30) - 1  # Their ends are numbered in 32 bits.
+_ABSORBING_BYTES = 160  # For each contact of a small object.
 
 
 class Contacts(NamedTuple):
@@ -38,14 +45,24 @@ class Contacts(NamedTuple):
         return Contacts(*(column[rows] for column in self))
 
 
+@dataclass
 class FragmentGraph:
-    def __init__(self, sizes: np.ndarray, peaks: np.ndarray, contacts: Contacts) -> None:
-        """Each fragment's voxels, and the value of its surest one. Fragment 0 stands for none."""
-        self.sizes, self.peaks, self.contacts = sizes, peaks, contacts.select(contacts.faces > 0)
+    sizes: np.ndarray  # Each fragment's voxels. Fragment 0 stands for none.
+    peaks: np.ndarray  # The value of its surest voxel.
+    parts: Callable[[], Iterable[Contacts]]  # All pairs that share a face, each once. They are read anew at each use.
+    floor: float = 0  # The lowest threshold that will be asked for.
+    memory: float = np.inf  # For the whole process.
+
+    @cached_property
+    def contacts(self) -> int:
+        return sum(len(part.first) for part in self.parts())
 
     @cached_property
     def history(self) -> tuple[np.ndarray, np.ndarray]:
-        return merge_history(self.sizes, *self.contacts)
+        if self.contacts > MOST_CONTACTS:
+            raise InputError(f"The fragments have over {MOST_CONTACTS:,} contacts. Segment parts of it with --roi.")
+        check_memory(len(self.sizes), self.contacts * CONTACT_BYTES, self.memory)
+        return merge_history(self.sizes, self.parts(), self.contacts, self.floor)
 
     def objects(self, threshold: float, min_size: int = 0, min_peak: float = 0) -> np.ndarray:
         """The object of each fragment, numbered from 1.
@@ -62,7 +79,15 @@ class FragmentGraph:
 
     def _absorbed(self, roots: np.ndarray, is_small: np.ndarray) -> np.ndarray:
         """Small objects join the large neighbour of highest affinity, layer by layer from the large ones."""
-        contacts = self.contacts.select(self.contacts.squares > 0)
+        parts, count = [], 0
+        for part in self.parts():
+            part = part._replace(first=roots[part.first], second=roots[part.second])
+            is_open = (is_small[part.first] | is_small[part.second]) & (part.first != part.second)
+            parts.append(part.select(is_open & (part.squares > 0)))
+            count += len(parts[-1].first)
+            check_memory(len(roots), count * _ABSORBING_BYTES, self.memory)
+        contacts = Contacts.joined(parts)
+        del parts
         while True:
             contacts = contacts._replace(first=roots[contacts.first], second=roots[contacts.second])
             contacts = contacts.select(is_small[contacts.first] | is_small[contacts.second])
@@ -75,3 +100,12 @@ class FragmentGraph:
             targets = np.arange(len(roots))
             targets[small[best]] = large[best]
             roots = targets[roots]
+
+
+def check_memory(fragments: int, contact_bytes: int, memory: float) -> None:
+    needed = fragments * FRAGMENT_BYTES + contact_bytes
+    if needed > max(memory - BASE_BYTES, memory / 8):
+        raise InputError(
+            f"Merging {fragments:,} fragments needs at least {(needed + BASE_BYTES) / 1e9:.2f} GB, but may use "
+            f"{memory / 1e9:.2f} GB. Repeat the command with more --memory; the fragments are kept."
+        )

@@ -5,6 +5,7 @@ The libraries that do this either need the whole volume in memory (waterz) or ha
 """
 
 import heapq
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -16,23 +17,29 @@ SHAPE_WEIGHT = 0.2
 PLAIN_DEPTH = 10.0
 GREATEST_DEPTH = 3000.0  # Or the halves of a long, thin object would never merge.
 
+CONTACT_BYTES = 54  # The memory that merging takes for each contact.
+_STEPS = 1 << 30  # Scores are whole numbers up to this, so that one word holds a score and its contact.
+
 
 def merge_history(
-    sizes: np.ndarray, first: np.ndarray, second: np.ndarray, squares: np.ndarray, count: np.ndarray, faces: np.ndarray
+    sizes: np.ndarray, parts: Iterable[Sequence[np.ndarray]], contacts: int, floor: float = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Merge the two neighbours of highest score, again and again, while any have an affinity above 0.
+    """Merge the two neighbours of highest score, again and again, while any score is above `floor`.
 
+    The `parts` hold so many `contacts` in all, each as the arrays `first, second, squares, count, faces`.
     Nodes have `sizes` in voxels. Contact i joins nodes `first[i]` and `second[i]` by `count[i]` affinities, `faces[i]`
     of them between nearest voxels, whose squares sum to `squares[i]`. No pair has two contacts. The score is the root
     mean square, which finds more true merges than the mean does, adjusted for shape.
 
     Returns, for each node, the one that took it in (or itself) and the lowest score of any merge until then. So one
-    history serves every threshold: see `cut`.
+    history serves every threshold from `floor` on: see `cut`.
     """
     parent, level = np.arange(len(sizes), dtype=np.int32), np.zeros(len(sizes))
-    ends = np.stack([first, second], axis=1, dtype=np.int32)
-    sums = np.stack([squares, count, faces], axis=1, dtype=float)
-    _agglomerate(ends.ravel(), sums, sizes.astype(float), SHAPE_WEIGHT, parent, level)
+    ends, sums, start = np.empty((contacts, 2), np.int32), np.empty((contacts, 3), np.float32), 0
+    for first, second, *columns in parts:
+        rows, start = slice(start, start + len(first)), start + len(first)
+        ends[rows], sums[rows] = np.stack([first, second], axis=1), np.stack(columns, axis=1)
+    _agglomerate(ends.ravel(), sums, sizes.astype(float), SHAPE_WEIGHT, int(floor * _STEPS), parent, level)
     return parent, level
 
 
@@ -45,20 +52,57 @@ def cut(parent: np.ndarray, level: np.ndarray, threshold: float) -> np.ndarray:
 
 
 @jit
-def _pair(a: int, b: int) -> np.int64:
-    return np.int64(min(a, b)) << 32 | max(a, b)
+def _home(table: np.ndarray, a: int, b: int) -> int:
+    """Where the search for a pair starts in the hash table of contacts. A dict would take five times the memory."""
+    return ((min(a, b) * 2654435761 + max(a, b)) * 0x5851F42D4C957F2D >> 24) % len(table)
 
 
 @jit
-def _score(ends: np.ndarray, sums: np.ndarray, sizes: np.ndarray, weight: float, contact: int) -> float:
+def _slot(table: np.ndarray, ends: np.ndarray, a: int, b: int) -> int:
+    """Where a pair's contact is, or else the empty slot for it."""
+    slot = _home(table, a, b)
+    while table[slot] >= 0:
+        one, other = ends[2 * table[slot]], ends[2 * table[slot] + 1]
+        if (one == a and other == b) or (one == b and other == a):
+            break
+        slot = (slot + 1) % len(table)
+    return slot
+
+
+@jit
+def _remove(table: np.ndarray, ends: np.ndarray, a: int, b: int) -> None:
+    """Later entries move up, so that no search ends at the hole."""
+    hole = _slot(table, ends, a, b)
+    slot = (hole + 1) % len(table)
+    while table[slot] >= 0:
+        home = _home(table, ends[2 * table[slot]], ends[2 * table[slot] + 1])
+        if (slot - home) % len(table) >= (slot - hole) % len(table):
+            table[hole], hole = table[slot], slot
+        slot = (slot + 1) % len(table)
+    table[hole] = -1
+
+
+@jit
+def _score(ends: np.ndarray, sums: np.ndarray, sizes: np.ndarray, weight: float, contact: int) -> int:
     affinity = min(np.sqrt(sums[contact, 0] / sums[contact, 1]), 1.0)
     depth = min(sizes[ends[2 * contact]], sizes[ends[2 * contact + 1]]) / sums[contact, 2]
-    return affinity / (affinity + (1 - affinity) * (min(depth, GREATEST_DEPTH) / PLAIN_DEPTH) ** weight)
+    return int(_STEPS * affinity / (affinity + (1 - affinity) * (min(depth, GREATEST_DEPTH) / PLAIN_DEPTH) ** weight))
+
+
+@jit
+def _entry(score: int, contact: int) -> int:
+    return (_STEPS - score) << 32 | contact
 
 
 @jit
 def _agglomerate(
-    ends: np.ndarray, sums: np.ndarray, sizes: np.ndarray, weight: float, parent: np.ndarray, level: np.ndarray
+    ends: np.ndarray,
+    sums: np.ndarray,
+    sizes: np.ndarray,
+    weight: float,
+    floor: int,
+    parent: np.ndarray,
+    level: np.ndarray,
 ) -> None:
     """Contact c has the ends 2c and 2c + 1, and each node has a linked list of the ends that it holds.
 
@@ -68,26 +112,30 @@ def _agglomerate(
     for end, node in enumerate(ends):
         after[end], head[node] = head[node], end
         degree[node] += 1
-    contact_of = {_pair(ends[2 * c], ends[2 * c + 1]): c for c in range(len(sums))}
-    queue = [(-_score(ends, sums, sizes, weight, c), c) for c in range(len(sums))]
+    table = np.full(2 * len(sums) + 1, -1, np.int32)
+    queued = np.empty(len(sums), np.int32)  # The score of each contact's one valid entry, or -1 once it is gone.
+    for contact in range(len(sums)):
+        table[_slot(table, ends, ends[2 * contact], ends[2 * contact + 1])] = contact
+        queued[contact] = _score(ends, sums, sizes, weight, contact)
+    queue = [_entry(queued[contact], contact) for contact in range(len(sums)) if queued[contact] > floor]
     heapq.heapify(queue)
-    queued = np.zeros(len(sums))  # The score of each contact's one valid entry in the queue, or -1 once it is gone.
-    for entry, contact in queue:
-        queued[contact] = -entry
-    lowest = 1.0
-    while queue and queue[0][0] < 0:
-        entry, contact = heapq.heappop(queue)
-        if queued[contact] != -entry:
+    lowest = _STEPS
+    while queue:
+        entry = heapq.heappop(queue)
+        contact = entry & 0xFFFFFFFF
+        if entry != _entry(queued[contact], contact):
             continue
         score = queued[contact] = _score(ends, sums, sizes, weight, contact)
-        if score < -entry:
-            heapq.heappush(queue, (-score, contact))
+        if _entry(score, contact) > entry:
+            if score > floor:
+                heapq.heappush(queue, _entry(score, contact))
             continue
         keeper, taken = ends[2 * contact], ends[2 * contact + 1]
         if degree[keeper] < degree[taken]:
             keeper, taken = taken, keeper
         lowest = min(lowest, score)
-        parent[taken], level[taken], queued[contact] = keeper, lowest, -1
+        parent[taken], level[taken], queued[contact] = keeper, lowest / _STEPS, -1
+        _remove(table, ends, keeper, taken)
         degree[keeper] += degree[taken]
         sizes[keeper] += sizes[taken]
         following = head[taken]
@@ -96,14 +144,16 @@ def _agglomerate(
             contact, neighbour = end // 2, ends[end ^ 1]
             if queued[contact] < 0:
                 continue
-            del contact_of[_pair(taken, neighbour)]
-            twin = contact_of.setdefault(_pair(keeper, neighbour), contact)
-            if twin == contact:
-                ends[end], after[end], head[keeper] = keeper, head[keeper], end
+            _remove(table, ends, taken, neighbour)
+            slot = _slot(table, ends, keeper, neighbour)
+            twin = table[slot]
+            if twin < 0:
+                table[slot], ends[end], after[end], head[keeper] = contact, keeper, head[keeper], end
                 continue
             for column in range(3):
                 sums[twin, column] += sums[contact, column]
             queued[contact], score = -1, _score(ends, sums, sizes, weight, twin)
             if score > queued[twin]:
                 queued[twin] = score
-                heapq.heappush(queue, (-score, twin))
+                if score > floor:
+                    heapq.heappush(queue, _entry(score, twin))

@@ -1,47 +1,100 @@
 """From a prediction to a finished volume of ids."""
 
 import os
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from functools import partial
+from math import ceil
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 
-from ...datasets.output import Layout, open_output
-from ...datasets.volume import Volume
-from ..inference.memory import machine_memory
-from ..kernels.machine import available_cores
+from ...datasets.box import Box
+from ...datasets.output import Layout, Output, disk_needed, open_output
+from ...datasets.output.layout import in_turn
+from ...datasets.selection import open_mask
+from ...datasets.volume import Source, Volume, open_volume
+from ..inference.crew import Crew
+from ..inference.forecast import WRITTEN_A_SECOND, Forecast
+from ..inference.memory import BASE_BYTES, warn_if_over
 from ..progress import advance, log
-from .blockwise import BLOCK, Fragments
+from .blockwise import BLOCK, FILES, Fragments, block_bytes
+from .comparison import computed_region, within
+from .graph import FRAGMENT_BYTES
+from .merging import CONTACT_BYTES
 from .reading import as_probabilities
 from .recipe import choose_recipe
 
-_THREAD_BYTES = 300 << 20  # What the work on one block takes.
+_MERGED_A_SECOND = 5e5  # contacts
 
 
-def write_objects(
-    prediction: Volume, out: str | os.PathLike | None, options: Mapping[str, Any], threads: int | None, overwrite: bool
-) -> np.ndarray | None:
-    probabilities = as_probabilities(prediction)
-    recipe = choose_recipe(probabilities, options)
-    attributes = {"task": "instances", "region": prediction.attributes.get("region")}
-    layout = Layout(
-        prediction.shape[1:], np.dtype(np.uint32), BLOCK, prediction.voxel_size, attributes, prediction.affine
-    )
-    job = {"threshold": recipe.threshold, "min size": recipe.min_size, **asdict(recipe.method)}
-    job["min peak"] = recipe.min_peak
-    if out is not None:
-        job["prediction"] = prediction.fingerprint(out)
-    threads = min(threads or available_cores(), max(1, machine_memory() // (2 * _THREAD_BYTES)))
-    with open_output(out, layout, job, [prediction], overwrite) as output:
-        if output.pending:
-            fragments = Fragments(probabilities, recipe.method, threads, output.folder)
-            objects = fragments.graph.objects(recipe.threshold, recipe.min_size, recipe.min_peak)
-            for done, box in enumerate(output.pending, 1):
-                output.write(box, objects[fragments.read(box)])
-                advance("Writing objects", done, len(output.pending))
-            if objects.any():
-                log.info("Found %s objects.", f"{objects.max():,}")
-            else:
-                log.warning("Found no objects. Try a lower --threshold, --background, --min-size or --min-peak.")
-    return output.array
+class Segmentation:
+    """`options` are the settings of `segment`, with None for those not given."""
+
+    def __init__(self, prediction: Volume, mask: Source | None, options: Mapping[str, Any], crew: Crew):
+        self.prediction, self.probabilities, self.crew = prediction, as_probabilities(prediction), crew
+        self._mask_file = None if mask is None else open_volume(mask, expected_channels=1)
+        self.mask = self._mask_file and open_mask(self._mask_file, prediction.box)
+        self.recipe = choose_recipe(self.probabilities, options)
+        crew.block_bytes = block_bytes(prediction, self.recipe.method)
+        warn_if_over(BASE_BYTES + crew.block_bytes, crew.memory)
+        attributes = {"task": "instances", "region": prediction.attributes.get("region")}
+        shape, size, region = prediction.shape[1:], prediction.voxel_size, computed_region(prediction)
+        self.layout = Layout(shape, np.dtype(np.uint32), BLOCK, size, attributes, prediction.affine, region)
+
+    def run(self, out: str | os.PathLike | None, overwrite: bool) -> np.ndarray | None:
+        recipe, crew = self.recipe, self.crew
+        job: dict[str, Any] = {"threshold": recipe.threshold, "min size": recipe.min_size, "min peak": recipe.min_peak}
+        job = asdict(recipe.method) | job | {"--mask": self._mask_file and self._mask_file.fingerprint(out)}
+        job["prediction"] = out and self.prediction.fingerprint(out)
+        inputs = [self.prediction, *filter(None, [self._mask_file])]
+        with open_output(out, self.layout, job, inputs, overwrite, crew.is_cluster, crew.spread) as output:
+            if output.pending:  # Notes go by job, because a worker may outlive the command that it served.
+                self._write(output, f"{crc32(str(job).encode()):x}")
+        if output.array is None:
+            return None
+        region = self.layout.wanted
+        return np.pad(output.array, list(zip(region.start, np.subtract(self.layout.shape, region.stop), strict=True)))
+
+    def _write(self, output: Output, notes: str) -> None:
+        recipe, crew = self.recipe, self.crew
+        fragments = Fragments(self.probabilities, recipe.method, crew.spread, output.folder / notes, self.mask)
+        advance("Merging fragments", 0, None)
+        objects = fragments.graph(recipe.threshold, crew.own_memory).objects(
+            recipe.threshold, recipe.min_size, recipe.min_peak
+        )
+        advance("Merging fragments", 1, 1)
+        relabel = partial(_relabel, fragments, objects, output.store)
+        for done, (box, _) in enumerate(crew.spread(relabel, output.pending), 1):
+            output.record(box, 0)
+            advance("Writing objects", done, len(output.pending))
+        if objects.any():
+            log.info(f"Found {objects.max():,} objects, from {fragments.count:,} fragments.")
+        else:
+            log.warning("Found no objects. Try a lower --threshold, --background, --min-size or --min-peak.")
+
+    def forecast(self, out: str | os.PathLike | None) -> Forecast:
+        """One block is cut and measured, and all are taken to be like it, whatever the mask."""
+        region, crew, count = self.layout.wanted, self.crew, sum(1 for _ in self.layout.blocks())
+        disk, free = disk_needed(out, self.layout) if out else (0, 0)
+        middle = Box.of((1, 1, 1), np.add(region.start, region.stop) // 2).snap(BLOCK).intersect(region)
+        began = time.monotonic()
+        graph = Fragments(within(self.probabilities, middle), self.recipe.method, in_turn).graph()
+        seconds, scale = time.monotonic() - began, region.size / middle.size
+        seconds = (seconds * scale + disk / WRITTEN_A_SECOND) * ceil(count / crew.hands) / count
+        seconds += scale * graph.contacts / _MERGED_A_SECOND
+        merging = scale * (len(graph.sizes) * FRAGMENT_BYTES + graph.contacts * CONTACT_BYTES)
+        cutting = crew.block_bytes * (1 if crew.is_cluster else min(crew.hands, count))
+        memory = BASE_BYTES + int(max(merging, cutting))
+        if BASE_BYTES + merging > crew.own_memory:
+            log.warning("Merging the fragments will probably need more --memory than this.")
+        return Forecast(str(out), BLOCK, count, seconds, memory, disk, free)
+
+
+def _relabel(fragments: Fragments, objects: np.ndarray, store: Callable[[Box, np.ndarray], None], box: Box) -> None:
+    ids = objects[fragments.read(box)]
+    if ids.any():
+        with FILES:
+            store(box, ids)

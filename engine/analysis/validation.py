@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...datasets.volume import open_volume
+from ..inference.crew import Crew, Resources
 from ..kernels.machine import available_cores
 from .blockwise import Fragments
 from .comparison import Comparison
@@ -181,11 +182,12 @@ def _best_f1(scores: Callable[..., Scores], objects: int, typical: float, peak: 
 def _scorer(case: _Case, method: Watershed, threads: int) -> Callable[..., dict[str, Any]]:
     """A function that scores the arguments of `FragmentGraph.objects` without another look at the voxels."""
     volume = open_volume(case.prediction)
-    fragments = Fragments(volume, method, threads)
+    fragments = Fragments(volume, method, Crew(Resources(threads=threads)).spread)
+    graph = fragments.graph()
     overlap = Overlap.of(case.truth, fragments.read(volume.box), case.known)
 
     def score(**settings: Any) -> dict[str, Any]:
-        objects = fragments.graph.objects(**settings)
+        objects = graph.objects(**settings)
         return instance_scores(replace(overlap, found=objects[overlap.found]).summed())
 
     return score

@@ -1,7 +1,7 @@
 """Predict volumes, from arrays or files, to arrays or files."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,9 @@ from ...datasets.volume import Source, Volume, open_volume
 from ..networks.loading import load_model
 from ..networks.model import Model
 from ..progress import log
-from .job import run_job
+from .crew import Crew, hire
+from .forecast import Forecast, forecast_job
+from .job import Job
 from .matching import network_grid, prepared
 from .naming import name_outputs
 from .options import Options
@@ -24,13 +26,15 @@ def predict(
 ) -> np.ndarray | None:
     """Run a model over a whole volume. Without `out` the c,z,y,x prediction is returned; with it, it is written.
 
+    With `roi`, the array is that of the region alone. A file keeps the volume's shape.
     `volume` is an address, a z,y,x or c,z,y,x array, or a Volume. The keywords are the fields of `Options`.
     The same call again resumes an unfinished `out`, and returns at once if it is finished.
     """
     chosen = Options(**options)
     ready = prepared(load_model(model), chosen)
     image = _open(ready, volume, chosen)
-    return run_job(ready, image, out, chosen, [image, *_model_file(model)])
+    with hire(chosen) as crew:
+        return Job(ready, image, chosen, crew).run(out, _model_file(model))
 
 
 def predict_many(
@@ -40,19 +44,36 @@ def predict_many(
 
     With several volumes, `out` is a folder, or has a `*` for each volume's name. All are checked before any is run.
     """
+    chosen, outputs = Options(**options), name_outputs(volumes, out)
+    with hire(chosen) as crew:
+        for job, output, spared in _jobs(model, outputs, chosen, crew):
+            job.run(output, spared)
+    return list(outputs)
+
+
+def forecast(
+    model: str | Path | Model, volumes: Sequence[str | PathLike], out: str | PathLike, **options: Any
+) -> list[Forecast]:
+    """The time, memory and disk that `predict_many` would take for each volume. It writes nothing."""
     chosen = Options(**options)
-    ready = prepared(load_model(model), chosen)
-    outputs = name_outputs(volumes, out)
+    with hire(chosen) as crew:
+        return [forecast_job(job, output) for job, output, _ in _jobs(model, name_outputs(volumes, out), chosen, crew)]
+
+
+def _jobs(
+    model: str | Path | Model, outputs: dict[str, str], options: Options, crew: Crew
+) -> Iterator[tuple[Job, str, list[str | Path]]]:
+    """Each job, with its output and the inputs that this must not replace."""
+    ready = prepared(load_model(model), options)
     inputs: dict[Path, list[str | Path]] = defaultdict(list)  # By file, so that no output replaces another's input.
     for address in outputs.values():
-        volume = _open(ready, address, chosen)
+        volume = _open(ready, address, options)
         inputs[_file(address)].append(f"{volume.path}:/{volume.dataset or ''}")
     for number, (output, address) in enumerate(outputs.items(), 1):
         if len(outputs) > 1:
             log.info(f"Volume {number} of {len(outputs)}: {address}")
-        volume = _open(ready, address, chosen)
-        run_job(ready, volume, output, chosen, [volume, *_model_file(model), *inputs[_file(output)]])
-    return list(outputs)
+        spared = [*_model_file(model), *inputs[_file(output)]]
+        yield Job(ready, _open(ready, address, options), options, crew), output, spared
 
 
 def _open(model: Model, source: Source, options: Options) -> Volume:

@@ -5,6 +5,9 @@ import re
 from pathlib import Path
 
 from ..errors import InputError
+from ..progress import log
+
+BASE_BYTES = 400_000_000  # Python, the libraries, and the compiler at its peak.
 
 
 def parse_size(size: str | int) -> int:
@@ -15,6 +18,11 @@ def parse_size(size: str | int) -> int:
     if not match or not float(match[1] or match[4]):
         raise InputError(f"--memory takes a size with its unit, such as 2GB or 500MB, not '{size}'.")
     return int(match[4] or float(match[1]) * (1024 if match[3] else 1000) ** (" kmgt".index(match[2])))
+
+
+def warn_if_over(least: int, memory: int) -> None:
+    if least > memory:
+        log.warning(f"This may take up to {least / 1e6:.0f} MB, which is more than the {memory / 1e6:.0f} MB allowed.")
 
 
 def machine_memory(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> int:

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...datasets.box import Box
 from ...datasets.intensity import check_rule
+from ...datasets.volume import Source
 from ..errors import InputError
+from .crew import Resources
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Resources):
     """The keywords of `predict`. Each is the flag of `znn infer` with that name; triples are z,y,x."""
 
     # How the volume is read.
@@ -23,16 +26,19 @@ class Options:
     overlap: float | None = None
     flips: bool = False
     uint8: bool = False
+    roi: str | Box | None = None
+    mask: Source | None = None
     # How. None of these changes the result beyond rounding.
     tile: Sequence[int] | None = None
-    memory: str | int | None = None
-    threads: int | None = None
     dtype: str = "float32"
     algorithm: str | None = None
     profile: bool = False
     overwrite: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.profile and self.is_cluster:
+            raise InputError("--profile reports on this process, not on workers. Profile a --roi without them.")
         if self.normalize is not None:
             check_rule(self.normalize)
         for name, sizes in (("tile", self.tile), ("patch", self.patch)):

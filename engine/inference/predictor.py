@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-import numpy as np
-
 from ...datasets.box import Box, Triple
 from ...datasets.volume import Volume
 
@@ -16,7 +14,7 @@ class Task:
     """The work for one box, in two halves, so that another thread can read while the kernels run."""
 
     read: Callable[[], Any]
-    compute: Callable[[Any], np.ndarray]  # From what was read to the c,z,y,x prediction.
+    compute: Callable[[Any], Any]  # From what was read to the c,z,y,x prediction.
 
 
 @dataclass(frozen=True)

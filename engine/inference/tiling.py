@@ -12,6 +12,7 @@ _COPIES = 3  # Of a tile's input and of its output: one with the kernels, and tw
 _BYTES_A_SECOND = 1e9  # How fast the system hands out fresh memory.
 _SECONDS_A_TILE = 0.02  # For planning a tile and logging it.
 _LONGEST = 120  # Seconds for one tile, and so the most that a kill can lose.
+_STRAGGLING = 0.5  # The share of a tile's time by which the last worker ends after the others.
 _FIRST_TRY = 1 << 21  # voxels
 _TRIES = 3
 
@@ -22,25 +23,37 @@ class Tiling:
     count: int
     nbytes: int
     seconds: float  # An estimate, for one tile.
+    box: Box  # The tile that these figures are for.
 
 
-def weigh(predictor: Predictor, tile: Triple, voxel_bytes: tuple[int, int]) -> Tiling:
-    """What a tile costs in the thick of the volume. `voxel_bytes` are those of an input and an output voxel."""
-    tile = triple(map(min, tile, predictor.shape))
-    counts = [ceil(length / side) for length, side in zip(predictor.shape, tile, strict=True)]
-    box = Box.of(tile, (side * ((count - 1) // 2) for side, count in zip(tile, counts, strict=True)))
+def weigh(predictor: Predictor, tile: Triple, voxel_bytes: tuple[int, int], region: Box | None = None) -> Tiling:
+    """What a tile costs in the thick of a region. `voxel_bytes` are those of an input and an output voxel."""
+    whole = Box.of(predictor.shape)
+    region = region or whole
+    tile = triple(map(min, tile, region.shape))
+    counts = [ceil(length / side) for length, side in zip(region.shape, tile, strict=True)]
+    axes = zip(tile, counts, region.ranges, predictor.shape, strict=True)
+    start = (part.start + side * ((count - (part.stop == end)) // 2) for side, count, part, end in axes)
+    box = Box.of(tile, map(min, start, np.subtract(predictor.shape, tile)))
     cost = predictor.cost(box)
     nbytes = cost.nbytes + _COPIES * (cost.voxels * voxel_bytes[0] + box.size * voxel_bytes[1])
-    return Tiling(tile, prod(counts), nbytes, cost.seconds)
+    return Tiling(tile, prod(counts), nbytes, cost.seconds, box)
 
 
-def choose_tiling(predictor: Predictor, budget: int, voxel_bytes: tuple[int, int]) -> Tiling:
-    """The best tile that fits the budget, or the smallest if none does.
+def choose_tiling(
+    predictor: Predictor,
+    budget: int,
+    voxel_bytes: tuple[int, int],
+    region: Box | None = None,
+    workers: int = 1,
+    most: float = np.inf,
+) -> Tiling:
+    """The best tile that fits the budget and has at `most` so many voxels, or the smallest if none does.
 
     Planning a tile takes too long to try many. So all tiles are judged by a rule of thumb, scaled to the last that
     was planned: memory grows with the tile and its halo, and work with the tile and half of its halo.
     """
-    axes = list(map(_Axis, predictor.shape, predictor.grain, predictor.halo))
+    axes = list(map(_Axis, region.shape if region else predictor.shape, predictor.grain, predictor.halo))
     bulk, work, total, count = (
         np.einsum("z,y,x->zyx", *(getattr(axis, name) for axis in axes)).ravel()
         for name in ("bulk", "work", "total", "counts")
@@ -50,13 +63,14 @@ def choose_tiling(predictor: Predictor, budget: int, voxel_bytes: tuple[int, int
     while pick not in tried:
         place = np.unravel_index(pick, [len(axis.sides) for axis in axes])
         tile = triple(axis.sides[i] for axis, i in zip(axes, place, strict=True))
-        last = tried[pick] = weigh(predictor, tile, voxel_bytes)
+        last = tried[pick] = weigh(predictor, tile, voxel_bytes, region)
         if last.nbytes <= budget and len(tried) >= _TRIES:
             break
         nbytes = last.nbytes + (bulk - bulk[pick]) * _bytes_a_voxel(tried, bulk)
         pace = last.seconds / work[pick]
-        seconds = total * pace + count * _SECONDS_A_TILE + nbytes / _BYTES_A_SECOND
-        allowed = (nbytes <= budget * 0.97 ** len(tried)) & (work * pace <= _LONGEST)
+        rounds = count if workers == 1 else np.ceil(count / workers) + _STRAGGLING
+        seconds = rounds * (total / count * pace + _SECONDS_A_TILE) + nbytes / _BYTES_A_SECOND
+        allowed = (nbytes <= budget * 0.97 ** len(tried)) & (work * pace <= _LONGEST) & (bulk <= most)
         allowed[list(tried)] = [each.nbytes <= budget and each.seconds <= _LONGEST for each in tried.values()]
         pick = int(np.where(allowed, seconds, np.inf).argmin() if allowed.any() else bulk.argmin())
     return tried[pick]

@@ -63,7 +63,7 @@ def test_merging_matches_waterz(threshold, monkeypatch):
         crosses = fragments[here] != fragments[there]
         parts.append(Contacts.of(fragments[here][crosses], fragments[there][crosses], channel[here][crosses], True))
     sizes = np.bincount(fragments.ravel())
-    ours = FragmentGraph(sizes, np.ones(len(sizes)), Contacts.joined(parts)).objects(threshold**0.5)
+    ours = FragmentGraph(sizes, np.ones(len(sizes)), [Contacts.joined(parts)].copy).objects(threshold**0.5)
     theirs = next(waterz.agglomerate(values**2, [1 - threshold], fragments=fragments.astype(np.uint64)))
     assert 1 < ours.max() < fragments.max()
     assert same_objects(ours[fragments], theirs)
@@ -72,7 +72,9 @@ def test_merging_matches_waterz(threshold, monkeypatch):
 def test_a_long_chain_merges_into_one():
     nodes = np.arange(200_000)
     ones = np.ones(len(nodes) - 1)
-    history = merge_history(np.full(len(nodes), 50), nodes[:-1], nodes[1:], np.linspace(0.8, 1, len(ones)), ones, ones)
+    history = merge_history(
+        np.full(len(nodes), 50), [(nodes[:-1], nodes[1:], np.linspace(0.8, 1, len(ones)), ones, ones)], len(ones)
+    )
     assert len(np.unique(cut(*history, 0.7))) == 1
 
 
@@ -92,7 +94,9 @@ def test_merging_always_takes_the_best_contact_of_the_objects_so_far():
 
     while (best := max(score(a, b) for a, b in zip(want[first], want[second], strict=True) if a != b))[0] > threshold:
         want[want == best[1]] = best[2]
-    assert same_objects(cut(*merge_history(sizes, first, second, squares, 3 * faces, faces), threshold) + 1, want + 1)
+    for floor in (0, threshold):
+        history = merge_history(sizes, [(first, second, squares, 3 * faces, faces)], len(first), floor)
+        assert same_objects(cut(*history, threshold) + 1, want + 1)
 
 
 @pytest.mark.parametrize("offsets", [NEAREST, NEAREST[::-1], ((1, 0, 0), (0, 1, 0), (0, 0, 1)), LONG])
@@ -180,6 +184,27 @@ def test_an_interrupted_run_repeats_no_block(tmp_path, monkeypatch, step):
     assert len(done) == len(set(done)) == 12
     assert np.array_equal(open_volume(tmp_path / "o.h5").read()[0], want)
     assert [path.name for path in tmp_path.iterdir()] == ["o.h5"]
+
+
+def test_too_little_memory_for_the_graph_keeps_the_fragments(tmp_path, monkeypatch):
+    values = affinities(cells(), LONG, noise=0.6)
+    want = segment(values, offsets=LONG)
+    with pytest.raises(InputError, match="more --memory"):
+        segment(values, tmp_path / "o.h5", offsets=LONG, memory=1000)
+    monkeypatch.setattr(blockwise.Fragments, "_work", lambda *_: pytest.fail("A block was redone."))
+    segment(values, tmp_path / "o.h5", offsets=LONG, memory="1GB")
+    assert np.array_equal(open_volume(tmp_path / "o.h5").read()[0], want)
+
+
+def test_a_roi_and_a_mask_bound_objects_and_scores(znn, tmp_path):
+    truth, mask = cells(), np.zeros(SHAPE, np.uint8)
+    mask[:, :, 24:] = 1
+    files = [save(tmp_path / "p.h5", affinities(truth)), tmp_path / "o.h5", "--mask", save(tmp_path / "m.h5", mask)]
+    assert "12×16×24" in znn("segment", *files, "--dry-run").stdout and not files[1].exists()
+    assert znn("segment", *files, "--roi", "5:,:,:", "--min-size", 0).exit_code == 0
+    ids = open_volume(files[1]).read()[0]
+    assert not ids[:5].any() and not ids[..., :24].any()
+    assert evaluate(ids, truth, "instances", roi="5:,:,24:")["voi"] < 0.01 < evaluate(ids, truth, "instances")["voi"]
 
 
 def test_only_the_computed_region_is_segmented(tmp_path):

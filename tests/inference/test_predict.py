@@ -21,7 +21,7 @@ from znn.datasets.resampling import resampled
 from znn.datasets.volume import open_volume
 from znn.engine import predict
 from znn.engine.errors import InputError
-from znn.engine.inference import job
+from znn.engine.inference import blocks
 from znn.engine.networks import layers
 from znn.engine.networks.model import Model
 from znn.engine.networks.network import Network
@@ -203,7 +203,7 @@ def test_a_sweep_resumes_from_its_saved_state(tmp_path, monkeypatch):
         return voxels
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(job, "_stored", failing)
+        patch.setattr(blocks, "_stored", failing)
         predict(RECURRENT, IMAGE, tmp_path / "a.h5", tile=(2, 13, 19))
     assert list(tmp_path.rglob("4.npz"))
     predict(RECURRENT, IMAGE, tmp_path / "a.h5", tile=(3, 13, 19))
@@ -301,7 +301,7 @@ from znn.cli.main import main
 from znn.datasets.output.journal import Journal
 
 record = Journal.record
-Journal.record = lambda *given: os.kill(os.getpid(), signal.SIGKILL) if given[2].start[0] else record(*given)
+Journal.record = lambda *given: os.kill(os.getpid(), signal.SIGKILL) if given[1].start[0] else record(*given)
 main()
 """
 
@@ -312,7 +312,7 @@ def test_a_killed_command_redoes_only_unfinished_tiles(znn, files, monkeypatch):
     assert not files[2].exists()
     assert "another --flips" in znn(*words, "--flips").stderr
     redone = []
-    monkeypatch.setattr(job, "_stored", lambda voxels, box, options: redone.append(box.start) or voxels)
+    monkeypatch.setattr(blocks, "_stored", lambda voxels, box, options: redone.append(box.start) or voxels)
     assert znn(*words).exit_code == 0
     assert redone == [(4, 0, 0), (4, 9, 0)]
     close(open_volume(files[2]).read(), unet(IMAGE))

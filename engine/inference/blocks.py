@@ -1,0 +1,119 @@
+"""The work on one block of a prediction. It is the same here and on a worker."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...datasets.box import Box, triple
+from ...datasets.intensity import Intensities, normalized
+from ...datasets.selection import bounds
+from ...datasets.spool import spooled
+from ...datasets.volume import Volume
+from ..errors import InputError
+from ..networks.model import Model
+from ..runtime.settings import Settings
+from .blended import Blended
+from .exact import Exact
+from .flips import Flips
+from .matching import OVERLAP, is_blended, network_grid
+from .options import Options
+from .predictor import Predictor, Task
+from .rescaled import Rescaled
+from .sweep import Sweep
+
+Store = Callable[[Box, np.ndarray], None]
+
+
+def make_predictor(model: Model, volume: Volume, options: Options) -> Predictor:
+    network, grid = model.network, network_grid(model, volume, options)
+    settings = Settings(
+        dtype=options.dtype, threads=options.threads, algorithm=options.algorithm, profile=options.profile
+    )
+    predictor: Predictor
+    if network.recurrent:
+        predictor = Sweep(network, grid, settings)
+    elif is_blended(model) and model.patch:
+        patch = Exact(network, triple(network.geometry.output_shape(model.patch)), settings, model.patch)
+        predictor = Blended(patch, grid, OVERLAP if options.overlap is None else options.overlap)
+    else:
+        predictor = Exact(network, grid, settings)
+    if options.flips:
+        axes = [1, 2] if network.recurrent or network.geometry.fov[0] == 1 else [0, 1, 2]
+        predictor = Flips(predictor, axes, model.offsets)
+    return predictor if grid == volume.box.shape else Rescaled(predictor, volume.box.shape)
+
+
+@dataclass
+class Blocks:
+    """Until it is first used, this can be sent to another process."""
+
+    model: Model
+    volume: Volume
+    mask: Volume | None
+    intensities: Intensities
+    options: Options
+    folder: Path  # Scratch space.
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return make_predictor(self.model, self.volume, self.options)
+
+    @cached_property
+    def _image(self) -> Volume:
+        return normalized(spooled(self.volume, self.folder), self.intensities, self.options.dtype)
+
+    def task(self, box: Box) -> Task:
+        """Reads the input and its checksum. Computes that checksum and the voxels, or None if none is wanted."""
+        wanted = self.mask.read(box)[0] if self.mask else None
+        part = box if wanted is None else bounds(wanted, box)
+        if not part.size:
+            return Task(lambda: (0, None), lambda nothing: nothing)
+        inner = self.predictor.task(self._image, part, self.folder)
+
+        def read() -> tuple[int, Any]:
+            voxels = inner.read()
+            return _checksum(voxels), voxels
+
+        def compute(given: tuple[int, Any]) -> tuple[int, np.ndarray]:
+            voxels = inner.compute(given[1])
+            if wanted is None:
+                return given[0], voxels
+            whole, inside = np.zeros((len(voxels), *box.shape), voxels.dtype), part.relative_to(box).slices
+            np.copyto(whole[:, *inside], voxels, where=wanted[inside])
+            return given[0], whole
+
+        return Task(read, compute)
+
+    def keep(self, store: Store, box: Box, computed: tuple[int, np.ndarray | None]) -> int:
+        """Store what a task computed, and hand back the checksum of its input."""
+        checksum, voxels = computed
+        if voxels is not None:
+            store(box, _stored(voxels, box, self.options))
+        return checksum
+
+    def run(self, store: Store, box: Box) -> int:
+        task = self.task(box)
+        return self.keep(store, box, task.compute(task.read()))
+
+
+def _checksum(voxels: np.ndarray | list, value: int = 0) -> int:
+    """Of an array or of lists of them, a section at a time, so that nothing large is copied."""
+    if isinstance(voxels, np.ndarray) and (voxels.flags.c_contiguous or voxels.ndim == 2):
+        return zlib.crc32(np.ascontiguousarray(voxels).data, value)
+    for part in voxels:
+        value = _checksum(part, value)
+    return value
+
+
+def _stored(voxels: np.ndarray, box: Box, options: Options) -> np.ndarray:
+    if not np.isfinite([voxels.min(), voxels.max()]).all():
+        raise InputError(f"The network overflowed at {box}. Check --normalize, and look for extreme voxels there.")
+    if not options.uint8:
+        return voxels
+    voxels *= 255
+    return np.add(voxels, 0.5, out=np.empty(voxels.shape, np.uint8), casting="unsafe")

@@ -1,0 +1,163 @@
+"""Workers on Dask: those of a cluster that exists, or ones started here or through Slurm."""
+
+import gc
+import logging
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from itertools import islice
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import cloudpickle
+from distributed import Client, KilledWorker, LocalCluster, as_completed
+from distributed.client import FutureCancelledError
+
+from ...datasets.box import Box
+from ..errors import InputError
+from ..kernels.machine import available_cores
+from ..progress import log
+from .crew import Crew, Resources
+
+_LOOPBACK = "127.0.0.1:0"  # For Dask's status pages, which have no TLS and cannot be turned off.
+_QUEUED = 256  # Blocks with the scheduler, beyond two for each worker, so that workers that join find work.
+_CONNECTING = 10  # seconds
+
+# In a worker: for each of its threads, the function that it was last sent, which keeps its files and plans.
+_RECEIVED: dict[int, tuple[bytes, Callable[[Box], Any]]] = {}
+
+
+def _call(sent: bytes, box: Box) -> Any:
+    thread = threading.get_ident()
+    if thread not in _RECEIVED or _RECEIVED[thread][0] != sent:
+        _RECEIVED.pop(thread, None)
+        gc.collect()
+        _RECEIVED[thread] = sent, cloudpickle.loads(sent)
+    return _RECEIVED[thread][1](box)
+
+
+def _forget() -> None:
+    _RECEIVED.clear()
+    gc.collect()
+
+
+class Cluster(Crew):
+    """Workers of our own start only when there is work. Each thread of a Dask worker counts as one worker."""
+
+    is_cluster = True
+
+    def __init__(self, resources: Resources):
+        super().__init__(resources)
+        self._resources, self._stack = resources, ExitStack()
+        self.workers, self.threads, share = resources.workers or 1, resources.threads or 1, self.memory
+        if resources.scheduler is not None:
+            found = self._client.scheduler_info(n_workers=-1)["workers"].values()
+            self.workers = max(1, sum(worker["nthreads"] for worker in found))
+            limits = [worker["memory_limit"] // worker["nthreads"] for worker in found if worker["memory_limit"]]
+            share = min(limits, default=self.memory) * 2 // 3  # Dask pauses a worker at 80% of its limit.
+        elif resources.slurm is None:
+            self.threads, share = resources.threads or max(1, available_cores() // self.workers), share // self.workers
+        elif not shutil.which("sbatch"):
+            raise InputError("There is no sbatch here. Run the command on a node that can submit to Slurm.")
+        self.memory = share if resources.memory is None else self.memory
+
+    @property
+    def hands(self) -> int:
+        return self.workers
+
+    def spread(self, function: Callable[[Box], Any], boxes: Sequence[Box]) -> Iterator[tuple[Box, Any]]:
+        """Dask gives a lost worker's blocks to others. The function is a task's result, so it is never lost either."""
+        if not boxes:
+            return
+        client, waiting = self._client, iter(boxes)
+        sent = client.submit(bytes, cloudpickle.dumps(function), pure=False)
+        running: dict[Any, Box] = {}
+        finished = as_completed(loop=client.loop)
+
+        def submit(count: int) -> None:
+            for box in islice(waiting, count):
+                future = client.submit(_call, sent, box, pure=False)
+                running[future] = box
+                finished.add(future)
+
+        try:
+            submit(_QUEUED + 2 * self.workers)
+            for future in finished:
+                yield running.pop(future), future.result()
+                future.release()
+                submit(1)
+        except KilledWorker as error:
+            raise InputError(
+                "One block has killed several workers in turn, most likely for want of memory. Give a smaller "
+                "--memory, or larger workers, and repeat the command; finished blocks are kept."
+            ) from error
+        except FutureCancelledError as error:
+            raise InputError("The scheduler was lost. Repeat the command; finished blocks are kept.") from error
+        finally:
+            for future in running:
+                future.release()
+
+    def close(self) -> None:
+        with self._stack, suppress(OSError):
+            if self._resources.scheduler is not None and self._client.status == "running":
+                self._client.run(_forget, on_error="ignore")
+
+    @cached_property
+    def _client(self) -> Client:
+        address = self._resources.scheduler
+        if address is None:
+            cluster = self._stack.enter_context(self._local() if self._resources.slurm is None else self._slurm())
+            return self._stack.enter_context(Client(cluster, set_as_default=False))
+        try:
+            client = self._stack.enter_context(Client(address, timeout=_CONNECTING, set_as_default=False))
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"Cannot reach a Dask scheduler at '{address}' ({error}). Check --scheduler.") from error
+        if not client.nthreads():
+            log.info(f"{address} has no workers yet. Waiting for one.")
+            client.wait_for_workers(1)
+        return client
+
+    def _local(self) -> LocalCluster:
+        log.info(f"Starting {self.workers} worker(s) here, each with {self.threads} thread(s).")
+        return LocalCluster(
+            n_workers=self.workers,
+            threads_per_worker=1,
+            memory_limit=0,
+            host="127.0.0.1",
+            security=True,  # Or another user of this machine could have the workers run anything.
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": _LOOPBACK},
+            silence_logs=logging.CRITICAL,
+        )
+
+    def _slurm(self) -> Any:
+        from dask_jobqueue import SLURMCluster
+
+        log.info(f"Submitting {self.workers} Slurm job(s). `squeue --me` lists them, and slurm-*.out are their logs.")
+        cluster = SLURMCluster(
+            job_name="znn",
+            cores=1,
+            processes=1,
+            job_cpu=self.threads,
+            memory=f"{self.memory}B",
+            job_mem=f"{(self.memory >> 20) + 1}M",
+            job_extra_directives=[self._resources.slurm] if self._resources.slurm else [],
+            worker_extra_args=["--memory-limit", "0", "--no-dashboard", "--dashboard-address", _LOOPBACK],
+            security=True,
+            protocol="tls://",
+            shared_temp_directory=self._stack.enter_context(TemporaryDirectory(prefix=".znn-keys-", dir=os.getcwd())),
+            scheduler_options={"dashboard": False, "dashboard_address": _LOOPBACK},
+            silence_logs=logging.CRITICAL,
+        )
+        try:
+            cluster.scale(jobs=self.workers)
+            cluster.sync(cluster._correct_state)  # Or sbatch's refusal would go unseen.
+        except RuntimeError as error:
+            with suppress(RuntimeError, AssertionError):
+                cluster.close()
+            raise InputError(f"Slurm refused the job. Check --slurm, --threads and --memory.\n{error}") from error
+        cluster.adapt(minimum_jobs=self.workers, maximum_jobs=self.workers)  # A job that ends is submitted again.
+        return cluster

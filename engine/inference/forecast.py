@@ -1,0 +1,51 @@
+"""What a job would take, judged from its plan and a short trial."""
+
+import time
+from dataclasses import dataclass
+from math import ceil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from ...datasets.box import Box, Triple
+from ...datasets.output import disk_needed
+from .job import Job
+
+WRITTEN_A_SECOND = 5e8  # Bytes. A dry run writes nothing, so this is assumed.
+_TRIAL = 2.0  # Seconds, by the cost model.
+
+
+@dataclass(frozen=True)
+class Forecast:
+    output: str
+    block: Triple
+    blocks: int
+    seconds: float  # For all blocks, finished or not.
+    memory: int  # Bytes at the peak, in each process.
+    disk: int  # Bytes at the peak, if nothing compresses.
+    free: int
+
+
+def forecast_job(job: Job, out: str) -> Forecast:
+    """Part of one tile is read and computed, and the cost model scales its time to all tiles."""
+    tiling, layout, crew = job.tiling, job.layout, job.crew
+    disk, free = disk_needed(out, layout)
+    shape = np.ceil(np.multiply(tiling.tile, min(1, _TRIAL / max(tiling.seconds, 1e-9)) ** (1 / 3)))
+    trial = Box.of(shape, (0, 0, 0) if job.model.network.recurrent else tiling.box.start)  # A sweep starts at 0.
+    with TemporaryDirectory(prefix="znn-") as folder:
+        blocks = job.blocks(Path(folder))
+        blocks.mask = None
+        task = blocks.task(trial)
+        began = time.monotonic()
+        voxels = task.read()
+        reading = (time.monotonic() - began) / trial.size
+        blocks.task(trial).compute(blocks.task(trial).read())  # Compiles the kernels, and takes the memory.
+        began = time.monotonic()
+        task.compute(voxels)
+        pace = (time.monotonic() - began) / max(blocks.predictor.cost(trial).seconds, 1e-9)
+    wanted = job.region.size * layout.share
+    stages = (pace * tiling.seconds * wanted / tiling.box.size, reading * wanted, disk / WRITTEN_A_SECOND)
+    rounds = ceil(tiling.count / crew.workers)
+    seconds = sum(stages) * rounds / tiling.count if crew.is_cluster or tiling.count == 1 else max(stages)
+    return Forecast(out, tiling.tile, tiling.count, seconds, job.overhead + tiling.nbytes, disk, free)
