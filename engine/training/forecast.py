@@ -9,20 +9,17 @@ import numpy as np
 
 from ...datasets.box import sizes_text
 from ..errors import InputError
-from ..inference.memory import machine_memory, parse_size
+from ..inference.memory import BASE_BYTES, machine_memory, parse_size
 from ..networks.model import Model
 from ..progress import log
 from .config import Config
 from .learner import Learner, make_batch
 from .material import Material
+from .parts import plan_parts
 from .recipe import devise
 from .team import Team
 
-BASE = 400_000_000
-"""Bytes for Python, the libraries and the compiler."""
 SAFE_SHARE = 0.8
-TILE = 400_000_000
-"""Validation's tiles gain little from more bytes than this."""
 SCORING = {"affinities": 60, "classes": 30, "values": 20}
 """Bytes that a scored voxel takes, beside its prediction."""
 OTHER_FILES = 3_000_000
@@ -33,9 +30,8 @@ HALVINGS = 4
 class Forecast:
     learner: Learner
     limit: int
-    needs: dict[str, int]  # The least bytes for each purpose.
+    needs: dict[str, int]  # The bytes for each purpose.
     tile: int  # The bytes that validation's predictions may take, as the `memory` of `predict`.
-    peak: int
     disk: int
 
     def facts(self) -> dict[str, str]:
@@ -52,7 +48,7 @@ class Forecast:
         )
         return {
             "Time": f"about {seconds:.2g} s a step, so {total}, less any compiling and validation",
-            "Memory": f"about {_size(self.peak)} of the {_size(self.limit)} allowed",
+            "Memory": f"about {_size(sum(self.needs.values()))} of the {_size(self.limit)} allowed",
             "Disk": f"about {_size(self.disk)}",
         }
 
@@ -90,24 +86,18 @@ def _forecast(learner: Learner, material: Material, limit: int) -> Forecast:
     batch = voxels * (16 + 2 * item * (network.input_channels + 2 * network.output_channels))
     model = item * sum(array.size for array in network.arrays.values())
     checkpoint = model * (3 + len(learner.descent.optimizer.slots))
-    # The least tile sees one field of view, and keeps nothing for a backward pass.
-    seen = [prod(map(min, network.geometry.fov, example.image.box.shape)) for example, _ in material.validation]
-    tile = step * max([voxels, *seen]) // voxels // 4 if seen else 0
-    scored = sum(box.size for _, box in material.validation)
+    parts = material.validation if network.geometry.dense else []
+    scored = sum(box.size for _, box in parts)
     needs = {
-        "znn itself": BASE,
+        "znn itself": BASE_BYTES,
         "the volumes": recipe.sampler.nbytes,
         "a step": step + batch * (learner.workers + 2) * (2 if config.malis else 1),
         "the weights": 4 * checkpoint,  # In use, and three copies in a save.
-        "validation": tile + scored * (item * network.output_channels + SCORING[material.task]),
+        "validation": scored * (item * network.output_channels + SCORING[material.task]),
     }
-    spare = limit - sum(needs.values())
-    ample = min(spare, max(TILE, tile)) if seen else 0
-    # A recurrent network sweeps whole sections, however large they are.
-    allowed = tile + (spare if network.recurrent else ample)
-    return Forecast(
-        learner, limit, needs, BASE + allowed, sum(needs.values()) + ample, 2 * checkpoint + model + OTHER_FILES
-    )
+    allowed, taken = plan_parts(recipe.model, parts, config, limit - sum(needs.values()))
+    needs["validation"] += taken
+    return Forecast(learner, limit, needs, allowed, 2 * checkpoint + model + OTHER_FILES)
 
 
 def _size(nbytes: float) -> str:

@@ -6,16 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ...datasets.box import Box, triple
-from ...datasets.holdout import MAX_SCORED, Part
 from ..analysis.validation import validate
 from ..errors import InputError
-from ..inference.api import predict
 from ..networks.model import Model
 from ..progress import log
 from .budget import Budget
 from .folder import Folder
 from .material import Material
+from .parts import predict_part
 from .recipe import Recipe
 from .report import View, write_report
 
@@ -69,7 +67,7 @@ class Monitor:
         if not self.parts:
             return model
         began = time.monotonic()
-        predictions = [self._predict(model, part) for part in self.parts]
+        predictions = [predict_part(model, part, self.config, self.memory) for part in self.parts]
         truths, masks = [], []
         for example, box in self.parts:
             values, known = example.labels.read(box)
@@ -111,17 +109,3 @@ class Monitor:
             write_report(self.folder.report, self.folder.path.name, facts, curves, self._views, running=running)
         except InputError as error:  # No reason to lose the steps since the last save.
             log.warning(str(error))
-
-    def _predict(self, model: Model, part: Part) -> np.ndarray:
-        """What `znn infer` gives for the part. Only as much of the image is run as can bear on it."""
-        (example, box), network, config = part, model.network, self.config
-        box, geometry = box.shift(example.offset), network.geometry
-        seen = box.grow(np.array(geometry.fov) // 2 + geometry.stride).intersect(example.image.box)
-        seen = Box(triple(np.array(seen.start) // geometry.stride * geometry.stride), seen.stop)
-        is_local = not (network.recurrent or network.patch_statistics or model.fixed_size)
-        if not is_local and example.image.box.size <= MAX_SCORED:
-            seen = example.image.box
-        bare = replace(model, normalize="none", intensities=None, voxel_size=None)
-        settings = {"threads": config.threads, "dtype": config.dtype, "algorithm": config.algorithm}
-        prediction = np.asarray(predict(bare, example.normalized.crop(seen), None, memory=self.memory, **settings))
-        return np.ascontiguousarray(prediction[:, *box.relative_to(seen).slices])

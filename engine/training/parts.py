@@ -1,0 +1,60 @@
+"""Predicting the parts of volumes that validation scores, within the memory that training leaves."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...datasets.box import Box, triple
+from ...datasets.holdout import MAX_SCORED, Part
+from ...datasets.volume import Volume
+from ..errors import InputError
+from ..inference.api import predict
+from ..inference.crew import Crew
+from ..inference.job import Job
+from ..inference.matching import prepared
+from ..inference.memory import BASE_BYTES, machine_memory
+from ..inference.options import Options
+from ..networks.model import Model
+from .config import Config
+
+LEAST, AMPLE = 200_000_000, 700_000_000
+"""Bytes for tiles. They get more only if the smallest needs it."""
+
+
+def predict_part(model: Model, part: Part, config: Config, memory: int) -> np.ndarray:
+    """What `znn infer` gives for the part."""
+    bare, volume, options = _posed(model, part, config)
+    return np.asarray(predict(bare, volume, None, memory=memory, **options))
+
+
+def plan_parts(model: Model, parts: Sequence[Part], config: Config, spare: int) -> tuple[int, int]:
+    """The `memory` for `predict_part`, and the bytes that its tiles then take: more than `spare` only if they must."""
+    if not parts:
+        return 0, 0
+    bare, volume, keywords = max((_posed(model, part, config) for part in parts), key=lambda job: job[1].box.size)
+    room = max(min(spare, AMPLE), LEAST)
+    while True:
+        options = Options(memory=BASE_BYTES + room, **keywords)
+        try:
+            job = Job(prepared(bare, options), volume, options, Crew(options))
+            return BASE_BYTES + room, job.tiling.nbytes + job.overhead - BASE_BYTES
+        except InputError as error:
+            if room > max(spare, machine_memory()):
+                raise InputError(f"Validation cannot run. {error} Or do without it, by --holdout 0.") from None
+            room = spare if room < spare < 2 * room else 2 * room
+
+
+def _posed(model: Model, part: Part, config: Config) -> tuple[Model, Volume, dict[str, Any]]:
+    """The arguments of `predict`. The volume is only as much of the image as can bear on the part."""
+    (example, box), network = part, model.network
+    box, geometry = box.shift(example.offset), network.geometry
+    seen = box.grow(np.array(geometry.fov) // 2 + geometry.stride).intersect(example.image.box)
+    seen = Box(triple(np.array(seen.start) // geometry.stride * geometry.stride), seen.stop)
+    is_local = not (network.recurrent or network.patch_statistics or model.fixed_size)
+    if not is_local and example.image.box.size <= MAX_SCORED:
+        seen = example.image.box
+    bare = replace(model, normalize="none", intensities=None, voxel_size=None)
+    options = {"threads": config.threads, "dtype": config.dtype, "algorithm": config.algorithm}
+    return bare, example.normalized.crop(seen), options | {"roi": box.relative_to(seen)}
