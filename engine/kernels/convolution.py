@@ -76,7 +76,7 @@ class _Builder:
         tasks = []
         for phase in (phase for phase in phases(self.s) if len(phase.depth)):
             part = weights[:, :, *phase.taps]
-            stored = self.workspace.at(buffer, (*part.shape[2:], len(part), self.s.out_voxel // part.itemsize))
+            stored = self.workspace.at(buffer, (*part.shape[2:], len(part), self.s.weights_row // part.itemsize))
             tasks += copy(part, stored.transpose(3, 4, 0, 1, 2)[:, : part.shape[1]], self.workspace, exact=False)
             buffer += stored.nbytes
         return tasks

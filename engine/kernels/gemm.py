@@ -41,10 +41,11 @@ def prefetches(columns: int, width: int, run: int) -> tuple[int, int, int]:
 
 
 @traced
-def gemm(code: Code, columns: int, width: int, run: int) -> None:
+def gemm(code: Code, columns: int, width: int, run: int, folded: bool) -> None:
     """Takes (product, a, b, c, rows, steps, accumulate), then the starts of three streams to prefetch.
 
-    Each step of the depth table stands for `run` adjacent numbers of A.
+    Each step of the depth table stands for `run` adjacent numbers of A. If B is so narrow that those rows of it make
+    one vector, they are `folded`: one multiply-add does the whole step, and the parts are added up at the end.
     """
     product, a, b, c, rows, steps, accumulate, *streams = code.arguments.words(10)
     names = ("a_rows", "a_depth", "c_rows", "b_step", *STREAMS)
@@ -55,7 +56,7 @@ def gemm(code: Code, columns: int, width: int, run: int) -> None:
     def update(sums: list[list[Cell]], starts: list[Int], offset: Int, row: list[Vec]) -> None:
         for start, cells in zip(starts, sums, strict=True):
             for part in range(width):
-                value = code.splat(start, offset + part * size)
+                value = code.splat(start, offset + part * size, run if folded else 1)
                 for j, cell in enumerate(cells):
                     signed = -value if j % width > part else value
                     cell.set(signed.llvm("fmuladd", row[j ^ part], cell.get()))
@@ -66,13 +67,15 @@ def gemm(code: Code, columns: int, width: int, run: int) -> None:
         sums = [[Cell(code.vec(0)) for _ in range(columns * width)] for _ in starts]
         for step in code.range(steps):
             offset = a_depth.word(step)
-            for k in range(run):
+            for k in range(1 if folded else run):
                 row = [code.load(b + (step * run + k) * b_step, j * size) for j in range(columns * width)]
                 update(sums, starts, offset + k * code.vectors.item, row)
             for cursor, rate, lines in zip(cursors, rates, prefetches(columns, width, run), strict=True):
                 for line in range(lines):
                     cursor.get().prefetch(line * LINE)
                 cursor.set(cursor.get() + rate)
+        for cells in sums if folded else ():
+            cells[0].set(cells[0].get().folded(run))
         targets = [c + c_rows.word(first + i) for i in range(height)]
         places = [(cell, at, j * size) for at, cells in zip(targets, sums, strict=True) for j, cell in enumerate(cells)]
         with code.when(accumulate > 0):

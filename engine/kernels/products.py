@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
+from math import gcd
 from typing import NamedTuple
 
 import numpy as np
@@ -64,24 +65,29 @@ def _product(
     for name, size, lines in zip(STREAMS, ahead, prefetches(len(panel), s.width, run), strict=True):
         fields[name] = min(-(-size // steps), lines * LINE)
     fields["a_rows"], fields["c_rows"] = (workspace.table(row_table(rows)) for rows in (phase.rows, phase.results))
-    fields["a_depth"], fields["code"] = workspace.table(phase.depth[::run]), gemm(s.vectors, len(panel), s.width, run)
+    folded = run == s.fold > 1
+    vectors = s.vectors.narrowed(run * s.weights_row // s.vectors.item) if folded else s.vectors
+    fields["a_depth"], fields["code"] = (
+        workspace.table(phase.depth[::run]),
+        gemm(vectors, len(panel), s.width, run, folded),
+    )
     return [fields.get(name, 0) for name in PRODUCT.names or ()]
 
 
 def value_products(s: Schedule, workspace: Workspace, fresh: int) -> list[list[int]]:
     """Results from source and weights. Each product also fetches its share of `fresh` bytes of the tensors."""
     products: list[list[int]] = []
-    run = next(run for run in (4, 2, 1) if run <= s.vectors.lanes and s.problem.channels % run == 0)
+    run = s.fold if s.fold > 1 else gcd(s.problem.channels, s.vectors.lanes, 4)
     start, share = 0, 0 if s.direct else s.block * s.rows[0] // len(s.panels)
     for phase in phases(s):
         for panel in s.panels:
             offset, step = panel_place(s, panel)
             size = 0 if s.direct else len(phase.depth) * step
-            fields = {"b": start + offset, "b_step": step, "c": panel.start * s.item}
+            fields = {"b": start + offset, "b_step": s.weights_row if s.direct else step, "c": panel.start * s.item}
             fields |= {"rows": len(phase.rows) // s.block, "steps": len(phase.depth) // run}
             fields |= {"next_weights": size, "next_tiles": len(products) * share}
             products.append(_product(s, workspace, panel, phase, run, (size, share, fresh), **fields))
-        start += len(phase.depth) * s.out_voxel
+        start += len(phase.depth) * s.weights_row
     return products
 
 

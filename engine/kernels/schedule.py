@@ -109,6 +109,18 @@ class Schedule:
         return self.vectors.count(self.problem.out[1]) * self.item
 
     @property
+    def fold(self) -> int:
+        """Rows of a direct convolution's weights that share a vector, where there are few output channels."""
+        channels = self.problem.channels
+        room = self.vectors.lanes // self.vectors.padded(self.problem.out[1])
+        return max(min(room, channels & -channels), 1) if self.direct else 1
+
+    @property
+    def weights_row(self) -> int:
+        """Of a direct convolution."""
+        return self.vectors.padded(self.problem.out[1]) * self.vectors.item if self.fold > 1 else self.out_voxel
+
+    @property
     def item(self) -> int:
         return self.vectors.size * self.width
 

@@ -27,7 +27,7 @@ class Int:
         self.code, self.value = code, I64(value) if isinstance(value, int) else value
 
     def _with(self, op: str, other: Int | int) -> Int:
-        return Int(self.code, getattr(self.code.builder, op)(self.value, self.code.int(other).value))
+        return Int(self.code, getattr(self.code.builder, op)(self.value, self.code.integer(other).value))
 
     def __add__(self, other: Int | int) -> Int:
         return self._with("add", other)
@@ -45,19 +45,21 @@ class Int:
         return self._with("and_", other)
 
     def __lt__(self, other: Int | int) -> Int:
-        return Int(self.code, self.code.builder.icmp_signed("<", self.value, self.code.int(other).value))
+        return Int(self.code, self.code.builder.icmp_signed("<", self.value, self.code.integer(other).value))
 
     def __gt__(self, other: Int | int) -> Int:
-        return self.code.int(other) < self
+        return self.code.integer(other) < self
 
     __radd__, __rmul__ = __add__, __mul__
 
     def choose(self, yes: Int | int, no: Int | int) -> Int:
-        return Int(self.code, self.code.builder.select(self.value, self.code.int(yes).value, self.code.int(no).value))
+        return Int(
+            self.code, self.code.builder.select(self.value, self.code.integer(yes).value, self.code.integer(no).value)
+        )
 
     def pointer(self, kind: Any, offset: Int | int = 0) -> Any:
         builder = self.code.builder
-        byte = builder.gep(builder.inttoptr(self.value, I8.as_pointer()), [self.code.int(offset).value])
+        byte = builder.gep(builder.inttoptr(self.value, I8.as_pointer()), [self.code.integer(offset).value])
         return builder.bitcast(byte, kind.as_pointer())
 
     def word(self, index: Int | int) -> Int:
@@ -114,6 +116,15 @@ class Vec:
             self.code, builder.select(compare(relation, self.value, vec(other).value), vec(yes).value, vec(no).value)
         )
 
+    def folded(self, parts: int) -> Vec:
+        """The sum of this many equal parts of the vector, in each part."""
+        lanes = self.code.vectors.lanes
+        if parts == 1:
+            return self
+        return (self + self.code.shuffle(self.value, [lane ^ (lanes // parts) for lane in range(lanes)])).folded(
+            parts // 2
+        )
+
     def store(self, address: Int, offset: Int | int = 0, past_cache: bool = False) -> None:
         """A store past the cache needs an aligned address."""
         builder, vectors = self.code.builder, self.code.vectors
@@ -153,7 +164,7 @@ class Code:
         self.element = ir.FloatType() if vectors.item == 4 else ir.DoubleType()
         self.kind = ir.VectorType(self.element, vectors.lanes)
 
-    def int(self, value: Any) -> Int:
+    def integer(self, value: Any) -> Int:
         return value if isinstance(value, Int) else Int(self, value)
 
     def vec(self, value: Vec | float) -> Vec:
@@ -162,16 +173,19 @@ class Code:
     def load(self, address: Int, offset: Any = 0) -> Vec:
         return Vec(self, self.builder.load(address.pointer(self.kind, offset), align=4))
 
-    def splat(self, address: Int, offset: Any = 0) -> Vec:
-        """One number in every lane."""
-        scalar = self.builder.load(address.pointer(self.element, offset))
-        lane = self.builder.insert_element(self.kind(ir.Undefined), scalar, I32(0))
-        return Vec(self, self.builder.shuffle_vector(lane, lane, ir.VectorType(I32, self.vectors.lanes)(None)))
+    def splat(self, address: Int, offset: Any = 0, count: int = 1) -> Vec:
+        """One number in every lane, or `count` adjacent numbers, each in its share of the lanes."""
+        lanes = self.vectors.lanes
+        numbers = self.builder.load(address.pointer(ir.VectorType(self.element, count), offset), align=4)
+        return self.shuffle(numbers, [lane * count // lanes for lane in range(lanes)])
+
+    def shuffle(self, value: Any, lanes: Sequence[int]) -> Vec:
+        return Vec(self, self.builder.shuffle_vector(value, value, ir.VectorType(I32, len(lanes))(list(lanes))))
 
     def range(self, count: Any) -> Iterator[Int]:
         """A loop in the generated code: Python runs its body once. Unrolling it would only cost compile time."""
-        builder, stop = self.builder, self.int(count)
-        index = Cell(self.int(0))
+        builder, stop = self.builder, self.integer(count)
+        index = Cell(self.integer(0))
         body, after = builder.append_basic_block(), builder.append_basic_block()
         builder.cbranch((stop > 0).value, body, after)
         builder.position_at_end(body)

@@ -13,6 +13,7 @@ from .threads import Task
 from .trace import Cell, Code, Int, Vec, traced
 
 _MOST_UNROLLED = 27
+_AHEAD = 2048  # bytes
 
 
 @traced
@@ -46,6 +47,7 @@ def window(code: Code, mode: str, unrolled: tuple[int, ...] | None) -> None:
                 for ay, by, wy in taps(1, y, along_y):
                     for az, bz, wz in taps(0, z, along_z):
                         value, tap, so_far = code.load(data + (az + ay), ax), wz + wy + wx, result.get()
+                        (data + (az + ay)).prefetch(ax + _AHEAD)
                         if mode == "sum":
                             result.set(so_far + value * (wz * wy * wx))
                         elif mode == "max":

@@ -97,7 +97,7 @@ def _products(s: Schedule, blocks: int) -> dict[str, float]:
     for panel in s.panels:
         unit = tile_rows(s.vectors, len(panel), s.width) // 2
         each = max(len(panel) * s.width**2, s.width * 1.4)  # A panel one vector wide waits on its loads.
-        for wanted, m, k in ((p.value, rows, depth), (p.gradient, depth, rows)):
+        for wanted, m, k in ((p.value, rows, depth / s.fold), (p.gradient, depth, rows)):
             padded = -(-m // unit) * unit
             sums += wanted * blocks * s.points * padded * k * each
             starts += wanted * blocks * s.points * (padded * len(panel) * s.width + 30)
