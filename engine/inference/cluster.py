@@ -4,12 +4,12 @@ import gc
 import logging
 import os
 import shutil
+import subprocess
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from itertools import islice
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import cloudpickle
@@ -109,7 +109,7 @@ class Cluster(Crew):
     def _client(self) -> Client:
         address = self._resources.scheduler
         if address is None:
-            cluster = self._stack.enter_context(self._local() if self._resources.slurm is None else self._slurm())
+            cluster = self._stack.enter_context(self._local()) if self._resources.slurm is None else self._slurm()
             return self._stack.enter_context(Client(cluster, set_as_default=False))
         try:
             client = self._stack.enter_context(Client(address, timeout=_CONNECTING, set_as_default=False))
@@ -136,7 +136,6 @@ class Cluster(Crew):
     def _slurm(self) -> Any:
         from dask_jobqueue import SLURMCluster
 
-        log.info(f"Submitting {self.workers} Slurm job(s). `squeue --me` lists them, and slurm-*.out are their logs.")
         cluster = SLURMCluster(
             job_name="znn",
             cores=1,
@@ -148,16 +147,14 @@ class Cluster(Crew):
             worker_extra_args=["--memory-limit", "0", "--no-dashboard", "--dashboard-address", _LOOPBACK],
             security=True,
             protocol="tls://",
-            shared_temp_directory=self._stack.enter_context(TemporaryDirectory(prefix=".znn-keys-", dir=os.getcwd())),
+            shared_temp_directory=os.getcwd(),  # For the keys, which only this user can read.
             scheduler_options={"dashboard": False, "dashboard_address": _LOOPBACK},
             silence_logs=logging.CRITICAL,
         )
-        try:
-            cluster.scale(jobs=self.workers)
-            cluster.sync(cluster._correct_state)  # Or sbatch's refusal would go unseen.
-        except RuntimeError as error:
-            with suppress(RuntimeError, AssertionError):
-                cluster.close()
-            raise InputError(f"Slurm refused the job. Check --slurm, --threads and --memory.\n{error}") from error
+        self._stack.enter_context(cluster)
+        trial = subprocess.run(["sbatch", "--test-only"], input=cluster.job_script(), capture_output=True, text=True)
+        if trial.returncode:
+            raise InputError(f"Slurm refuses the job. Check --slurm, --threads and --memory.\n{trial.stderr.strip()}")
+        log.info(f"Submitting {self.workers} Slurm job(s). `squeue --me` lists them, and slurm-*.out are their logs.")
         cluster.adapt(minimum_jobs=self.workers, maximum_jobs=self.workers)  # A job that ends is submitted again.
         return cluster
