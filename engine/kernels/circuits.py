@@ -28,6 +28,8 @@ POINTS = {
     6: [0, 0.625, -0.625, 1.5, -1.5],
     7: [0.5, -0.5, 1, -1, 2, -2],
     8: [0, 0.5, -0.5, 1, -1, 2, -2],
+    9: [0.5, -0.5, 0.875, -0.875, 1.125, -1.125, 2.25, -2.25],
+    10: [0, 0.5, -0.5, 0.875, -0.875, 1.125, -1.125, 2.25, -2.25],
 }
 
 
@@ -138,7 +140,7 @@ def _winograd(role: int, pattern: Pattern, groups: int) -> Circuit:
 
 
 def _dft(circuit: Circuit, values: Sequence[Complex]) -> list[Complex]:
-    """Cooley-Tukey on the smallest prime factor. What a real input repeats is not computed, and LLVM drops the rest."""
+    """Cooley-Tukey on the smallest prime factor."""
     n, add = len(values), circuit.add
     if n == 1:
         return list(values)
@@ -155,8 +157,6 @@ def _dft(circuit: Circuit, values: Sequence[Complex]) -> list[Complex]:
         turns = [(cos(2 * pi * r * k / n), -sin(2 * pi * r * k / n), *parts[r][k]) for r in range(radix)]
         turned = [(add((c, re), (-s, im)), add((s, re), (c, im))) for c, s, re, im in turns]
         result[k :: n // radix] = _odd_dft(circuit, turned)
-    if all(im is None for _, im in values):
-        result[n // 2 + 1 :] = [(re, add((-1, im))) for re, im in result[(n - 1) // 2 : 0 : -1]]
     return result
 
 
@@ -174,7 +174,12 @@ def _odd_dft(circuit: Circuit, values: Sequence[Complex]) -> list[Complex]:
 
 
 def _fourier(role: int, pattern: Pattern, groups: int, real: bool) -> Circuit:
-    """The real axis keeps half its frequencies. The weights carry the inverse transform's scale."""
+    """The weights carry the inverse transform's scale.
+
+    The real axis, of even length n, takes the frequencies 2k + 1/2. Those and their conjugates are a full set, none is
+    its own conjugate, and they come from one complex transform of length n / 2. Wrapping round then flips the sign,
+    but no output that is kept wraps round.
+    """
     n, width = pattern.inputs(groups), 1 if real else 2
     offsets = dict(pattern.phases[0])
     places = (range(n), [offsets[tap] for tap in range(pattern.taps)], range(groups))[role]
@@ -182,9 +187,11 @@ def _fourier(role: int, pattern: Pattern, groups: int, real: bool) -> Circuit:
     values: list[Complex] = [(None, None)] * n
     for i, place in enumerate(places):
         values[place] = (i, None) if real else (2 * i, 2 * i + 1)
-    for k, value in enumerate(_dft(circuit, values)[: n // 2 + 1 if real else n]):
-        scale = (2 if real and 2 * k % n else 1) / n if role == 1 else 1
-        circuit.outputs += [circuit.add((scale, part)) for part in value]
+    if real:
+        turns = [(cos(pi * j / n), sin(pi * j / n), values[j][0], values[j + n // 2][0]) for j in range(n // 2)]
+        values = [(circuit.add((c, a), (-s, b)), circuit.add((-s, a), (-c, b))) for c, s, a, b in turns]
+    scale = 1 / len(values) if role == 1 else 1
+    circuit.outputs = [circuit.add((scale, part)) for value in _dft(circuit, values) for part in value]
     return circuit
 
 

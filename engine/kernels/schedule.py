@@ -82,7 +82,7 @@ class Schedule:
         if self.algorithm == "winograd":
             axes = zip(self.problem.patterns, self.groups, strict=True)
             return tuple(sum(m + max(taps) for *_, taps in dense_parts(pattern)) for pattern, m in axes)
-        return (1, 1, 1) if self.direct else (*self.window[:2], self.window[2] // 2 + 1)
+        return (1, 1, 1) if self.direct else (*self.window[:2], self.window[2] // 2)
 
     @property
     def points(self) -> int:

@@ -9,36 +9,56 @@ from functools import lru_cache
 from itertools import product
 from math import log2, prod
 
-from ..kernels.circuits import POINTS, dense_parts
+from ..kernels.circuits import dense_parts
 from ..kernels.gemm import tile_rows
 from ..kernels.machine import LEVEL_1, LINE, SHARED_CACHE_SHARE, Vectors, private_cache_bytes
+from ..kernels.memory import rounded
 from ..kernels.schedule import ALGORITHMS, Problem, Schedule
 from ..kernels.stencil import Stencil
 
 HERTZ = 4e9
 FFT_SIZES = (4, 6, 8, 10, 12, 14, 16, 18, 20, 24, 28, 32, 40, 48, 64)
 MOST_WORKSPACE = 1 << 29
+# Points on the axes that have a kernel. A transform of 6 points multiplies rounding error by 2.9, one of 8 by 6.8 and
+# one of 10 by 18.5. These keep a layer within about 2e-5 of its largest output. So does 8 by 10 on wider kernels.
+WINOGRAD_SIZES = {
+    0: [()],
+    1: [(4,), (6,), (8,), (10,)],
+    2: [(3, 3), (4, 4), (5, 5), (6, 6), (8, 8), (6, 10)],
+    3: [(3, 3, 3), (4, 4, 4), (5, 5, 5), (4, 6, 6), (6, 6, 6), (6, 8, 8)],
+}
+DIRECT_TILES = (
+    (1, 1, 8),
+    (1, 1, 32),
+    (1, 1, 128),
+    (1, 2, 16),
+    (1, 4, 32),
+    (1, 8, 64),
+    (2, 4, 8),
+    (2, 4, 32),
+    (4, 4, 16),
+)
 
 
 def _winograd_groups(problem: Problem) -> Iterator[tuple[int, ...]]:
-    """Transforms of seven or eight points lose accuracy, so at most two axes have them."""
     spans = [max(max(taps) for *_, taps in dense_parts(pattern)) for pattern in problem.patterns]
-    for size in (3, 4, 5, 6, 8):
-        sizes = [min(size, 6) if all(spans) else size, size, size]
-        yield tuple(max(n - span, 1) if span and n in POINTS else 1 for n, span in zip(sizes, spans, strict=True))
-    if all(spans):
-        yield tuple(max(n - span, 1) for n, span in zip((4, 6, 6), spans, strict=True))
+    active = [span for span in spans if span]
+    for sizes in map(iter, WINOGRAD_SIZES[len(active)] + [(8, 10)] * (len(active) == 2 and min(active) > 2)):
+        yield tuple(max(next(sizes) - span, 1) if span else 1 for span in spans)
 
 
 def _fft_groups(problem: Problem) -> Iterator[tuple[int, ...]]:
-    def options(stencil: Stencil, outputs: int) -> list[int]:
-        groups = [n - stencil.taps + 1 for n in FFT_SIZES if n > stencil.taps] if stencil.taps > 1 else []
-        useful = [m for m in groups if m + stencil.taps <= (25 if volume else 33)] or groups[:2]
-        return sorted(useful, key=lambda m: stencil.tile_count(m, outputs) * (m + stencil.taps - 1) ** 1.4)[:3] or [1]
+    def options(axis: int) -> list[int]:
+        stencil, outputs = problem.stencils[axis], problem.out[2 + axis]
+        if stencil.taps == 1:
+            return [2 if axis == 2 else 1]  # The real axis has an even length.
+        sizes = [n for n in FFT_SIZES if n > stencil.taps] or [rounded(2 * stencil.taps, 32)]
+        useful = [n for n in sizes if n <= (24 if min(problem.taps) > 1 else 32)] or sizes[:2]
+        useful.sort(key=lambda n: stencil.tile_count(n - stencil.taps + 1, outputs) * n**1.4)
+        return [n - stencil.taps + 1 for n in useful[:3]]
 
-    volume = min(problem.taps) > 1
     if all(stencil.stride == 1 for stencil in problem.stencils):
-        yield from product(*map(options, problem.stencils, problem.out[2:]))
+        yield from product(*map(options, range(3)))
 
 
 def _direct_groups(problem: Problem) -> Iterator[tuple[int, ...]]:
@@ -46,18 +66,7 @@ def _direct_groups(problem: Problem) -> Iterator[tuple[int, ...]]:
         groups = -(-outputs // (stencil.spacing * len(stencil.pattern.phases)))
         return -(-groups // -(-groups // most))
 
-    for shape in (
-        (1, 1, 8),
-        (1, 1, 32),
-        (1, 1, 128),
-        (1, 2, 16),
-        (1, 4, 32),
-        (2, 4, 8),
-        (2, 4, 32),
-        (4, 4, 16),
-        (1, 8, 64),
-    ):
-        yield tuple(map(even, problem.stencils, problem.out[2:], shape))
+    return (tuple(map(even, problem.stencils, problem.out[2:], shape)) for shape in DIRECT_TILES)
 
 
 def blocks(one: Schedule) -> Iterator[Schedule]:

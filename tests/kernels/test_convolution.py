@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from reference import assert_close, run
 from znn.engine import ops
 from znn.engine.graph.derivatives import vjp
+from znn.engine.kernels.schedule import Schedule
 from znn.engine.runtime import costs
 from znn.engine.runtime.settings import Settings
 
@@ -75,3 +76,11 @@ def test_any_geometry(taps, stride, dilation, before, after, extra, sizes):
     space = [(k - 1) * d + 1 + more for k, d, more in zip(taps, dilation, extra, strict=True)]
     geometry = {"stride": stride, "dilation": dilation, "padding": tuple(zip(before, after, strict=True))}
     check((sizes[0] % 3 + 1, sizes[1], *space), sizes[2], taps, Settings(algorithm="direct"), **geometry)
+
+
+@pytest.mark.parametrize(
+    ("taps", "groups"), [((3, 3, 3), (4, 6, 6)), ((5, 5, 5), (2, 4, 4)), ((1, 3, 3), (1, 4, 8)), ((1, 4, 5), (1, 5, 6))]
+)
+def test_the_largest_winograd_tiles_stay_accurate(taps, groups, monkeypatch):
+    monkeypatch.setattr(costs, "choose", lambda *args: Schedule(*args[:3], "winograd", groups, 8))
+    check((1, 32, 9, 30, 35), 32, taps, Settings(), 3e-5)
