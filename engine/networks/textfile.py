@@ -1,10 +1,20 @@
 """Reading the small text files that describe networks and runs."""
 
+import re
 from pathlib import Path
 
 from ..errors import InputError
 
 MAX_BYTES = 1 << 20
+MAX_KEY_PARTS = 32
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+)""" + f"{{{MAX_KEY_PARTS}}}")
+
+
+def shallow_toml(text: str, path: Path) -> str:
+    """The text, unless it has a key like a.b.c of too many parts. tomllib's memory grows with their square."""
+    if _DEEP_KEY.search(text):
+        raise InputError(f"{path} has a dotted key of over {MAX_KEY_PARTS} parts. Check that it is the right file.")
+    return text
 
 
 def read_text(path: Path) -> str:

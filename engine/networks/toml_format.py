@@ -15,7 +15,7 @@ from .layers import Layer, LayerError, same_padding
 from .layers.activation import FUNCTIONS
 from .layers.base import ONES, TYPES
 from .network import MAX_LAYERS, Network
-from .textfile import read_text
+from .textfile import read_text, shallow_toml
 
 LINE = "__line__"
 OPENING = re.compile(r"""\s*(?:(\[\[\s*["']?layer["']?(?:\.step)*\s*]]).*|(?:\w+\s*=\s*\[\s*)?\{(?=\s*\w))""")
@@ -40,7 +40,7 @@ def read_toml(path: Path, channels: int = 1, seed: int = 0) -> Network:
 class _Reader:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.lines = read_text(path).split("\n")
+        self.lines = shallow_toml(read_text(path), path).split("\n")
         self.starts: dict[str, int] = {}
 
     def parse(self) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from ..errors import InputError, suggest
 from ..inference.memory import parse_size
 from ..networks.model import Model
 from ..networks.network import Network
+from ..networks.textfile import shallow_toml
 
 MAX_BYTES = 4 << 20
 
@@ -219,7 +220,7 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES >> 20} MB, too large for a config. Volumes go to --image.")
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        return tomllib.loads(shallow_toml(path.read_text("utf-8-sig"), path))
     except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"Cannot read {path} as a TOML config in UTF-8: {error}") from None
 

@@ -20,7 +20,7 @@ def finished_blocks(folder):
 
 
 def test_kills_lose_no_block_and_change_no_voxel(tmp_path):
-    image, rng = np.random.default_rng(0).standard_normal((16, 64, 264), np.float32), random.Random(0)
+    image, rng = np.random.default_rng(0).standard_normal((32, 128, 528), np.float32), random.Random(0)
     Model(load_network("unet", widths=[4], convolutions=1), normalize="standard").save(tmp_path / "model.h5")
     want, kills = predict(tmp_path / "model.h5", image, tile=(8, 32, 33), threads=1), int(os.getenv("ZNN_KILLS", 3))
     for turn in count():

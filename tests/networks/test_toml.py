@@ -89,3 +89,11 @@ def test_inline_layers_have_lines_too(read):
 def test_limits(read, text, cause):
     with pytest.raises(InputError, match=cause):
         read(text)
+
+
+@pytest.mark.parametrize("command", ["info", "train"])
+@pytest.mark.parametrize("part", ["a", '"a,b"', " 'a' "])
+def test_a_key_of_thousands_of_parts_is_refused_unread(znn, tmp_path, command, part):
+    (tmp_path / "deep.toml").write_text(".".join([part] * 5000) + " = 1")
+    result = znn(command, tmp_path / "deep.toml")
+    assert result.exit_code == 1 and "dotted key" in result.stderr
