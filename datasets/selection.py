@@ -51,7 +51,7 @@ def open_mask(source: Source, whole: Box) -> Volume:
 
 def bounds(wanted: np.ndarray, box: Box) -> Box:
     """The smallest part of `box` that holds all that its z,y,x booleans want. It is empty if they want nothing."""
-    rows = wanted.any(2)
+    rows = np.asarray(wanted.any(2))
     lines = [np.flatnonzero(line) for line in (rows.any(1), rows.any(0), wanted.any((0, 1)))]
     return Box.spanning(range(line[0], line[-1] + 1) if len(line) else range(0) for line in lines).shift(box.start)
 
