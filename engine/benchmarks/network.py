@@ -51,7 +51,7 @@ def bench_network(
     check_peers(against, mode)
     settings, model = settings or Settings(), load_model(net) if is_trained(net) else None  # type: ignore[arg-type]
     network = model.network if model else load_network(net)
-    shape = _input_shape(network, input_shape or (model and model.patch))
+    shape = _input_shape(network, input_shape or (model.patch if model else None))
     if model and model.fixed_size and shape != model.patch:
         raise InputError(f"This model runs only at its exported size, {model.patch}. Leave out --input-shape.")
     image = np.random.default_rng(0).standard_normal((1, network.input_channels, *shape)).astype(settings.dtype)

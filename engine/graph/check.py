@@ -33,7 +33,8 @@ def _ratio(error: float, scale: float) -> float:
 
 def _distance(got: Arrays, want: Arrays, floor: float = 0.0, order: float = np.inf) -> float:
     a, b = (np.concatenate([arrays[name].ravel() for name in want]) for arrays in (got, want))
-    return _ratio(np.linalg.norm(a - b, order), max(np.linalg.norm(a, order), np.linalg.norm(b, order), floor))
+    error, *sizes = (float(np.linalg.norm(vector, order)) for vector in (a - b, a, b))
+    return _ratio(error, max(*sizes, floor))
 
 
 def check(y: Node, arrays: Arrays, fixed: Arrays, compile_: Compile, seed: int = 0) -> Errors:
@@ -69,7 +70,7 @@ def check(y: Node, arrays: Arrays, fixed: Arrays, compile_: Compile, seed: int =
     def reverse_error(name: str, step: float) -> float:
         slope = np.vdot(difference(run_value, [name], step)["output"], upstream + exact["output"])
         gradient = exact[f"by {name}"]
-        return _ratio(abs(np.vdot(gradient, directions[name]) - slope), max(np.linalg.norm(gradient), floor))
+        return _ratio(abs(np.vdot(gradient, directions[name]) - slope), max(float(np.linalg.norm(gradient)), floor))
 
     def forward_error(names: list[str], step: float) -> float:
         slopes = difference(run_first, list(inputs), step)

@@ -21,7 +21,7 @@ Wire = int | None  # None is a value that is always zero.
 Complex = tuple[Wire, Wire]
 
 # Small reciprocal pairs keep float32 error low, and each pair of opposites shares half its arithmetic.
-POINTS = {
+POINTS: dict[int, list[float]] = {
     3: [1, -1],
     4: [0, 1, -1],
     5: [0.625, -0.625, 1.5, -1.5],

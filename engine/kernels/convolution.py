@@ -24,8 +24,11 @@ Gradient = tuple[Parts, Sink]  # The partner, and the way out for the weights' g
 class _Builder:
     """Gathers the fields of a `JOB`, and the tasks that go before and after its tiles."""
 
-    def __init__(self, s: Schedule, workspace: Workspace, tables: list[np.ndarray], source: Parts) -> None:
-        self.s, self.workspace, self.tables, self.source = s, workspace, tables, source
+    def __init__(
+        self, s: Schedule, workspace: Workspace, tables: list[np.ndarray], source: Parts, partner: Parts
+    ) -> None:
+        self.s, self.workspace, self.tables = s, workspace, tables
+        fetches, self.fresh = upcoming(s, source, partner, len(tables[2]))
         start = workspace.temporary(sum(s.areas.values()))
         self.areas = dict(zip(s.areas, accumulate(s.areas.values(), initial=start), strict=False))
         self.gaps = [stencil.spacing for stencil in s.problem.stencils]
@@ -35,7 +38,9 @@ class _Builder:
         self.common |= {"vector": s.vectors.size, "clock": workspace.clock(s) if workspace.profile else 0}
         self.fields = self.common | dict(zip(("tiles_z", "tiles_y", "tiles_x"), map(len, tables), strict=True))
         self.set(source=self.side("source", source), block=s.block, points=s.points, weights_plane=s.weights_plane)
-        self.set(work=self.areas["work"], work_step=0 if s.shared else s.buffers["end"][0])
+        self.set(
+            upcoming=workspace.table(fetches), work=self.areas["work"], work_step=0 if s.shared else s.buffers["end"][0]
+        )
 
     def set(self, **fields: int) -> None:
         self.fields |= fields
@@ -81,7 +86,7 @@ class _Builder:
             buffer += stored.nbytes
         return tasks
 
-    def value(self, weights: np.ndarray, sink: Sink, kept: Kept, partner: Parts) -> None:
+    def value(self, weights: np.ndarray, sink: Sink, kept: Kept) -> None:
         s, workspace, size = self.s, self.workspace, self.s.vectors.size
         if kept is None:
             self.set(weights=self.areas["weights"])
@@ -93,9 +98,8 @@ class _Builder:
                 TaskList(self.pack(weights, address(memory)), workspace.threads).run()
                 kept[key] = memory
             self.set(weights=workspace.hold(kept[key]))
-        fetches, fresh = upcoming(s, self.source, partner, len(self.tables[2]))
-        products = value_products(s, workspace, fresh)
-        self.set(products=workspace.table(products), product_count=len(products), upcoming=workspace.table(fetches))
+        products = value_products(s, workspace, self.fresh)
+        self.set(products=workspace.table(products), product_count=len(products))
         self.set(results=s.buffers["results"][0], results_plane=s.buffers["results"][1], results_row=s.rows[1])
         self.set(out=self.side("results"), leave=self.transform("partner", back=True), vectors=s.panels[-1].stop)
         z, y, x = dense_steps(s.tile, s.out_voxel if s.direct else size)
@@ -106,7 +110,7 @@ class _Builder:
 
     def gradient(self, partner: Parts, sink: Sink, sets: int) -> None:
         s, workspace, sums = self.s, self.workspace, self.areas["sums"]
-        products = gradient_products(s, workspace)
+        products = gradient_products(s, workspace, 0 if s.problem.value else self.fresh)
         self.set(gradients=workspace.table(products), gradient_count=len(products))
         self.set(partner=self.side("partner", partner), sums=sums, sums_step=0 if s.shared else s.weights_bytes)
         if sets > 1:
@@ -134,11 +138,11 @@ def convolve(
     """Convolve the source, given over `source_box`, for `box`; or sum its products with a partner there; or both."""
     axes = zip(schedule.problem.stencils, schedule.groups, source_box, box, strict=True)
     tables = [stencil.tiles(groups, *spans) for stencil, groups, *spans in axes]
-    build = _Builder(schedule, workspace, tables, source)
+    build = _Builder(schedule, workspace, tables, source, gradient[0] if gradient else ())
     tiles, block = len(source[0]) * prod(map(len, tables)), schedule.block
     items = min(-(-tiles // block), schedule.sum_sets or workspace.slots)
     if value:
-        build.value(*value, gradient[0] if gradient else ())
+        build.value(*value)
     if gradient:
         build.gradient(*gradient, items)
     job, tasks = workspace.record(JOB, **build.fields), []

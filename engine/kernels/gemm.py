@@ -37,7 +37,7 @@ def row_table(offsets: np.ndarray) -> np.ndarray:
 
 def prefetches(columns: int, width: int, run: int) -> tuple[int, int, int]:
     """The lines that each step of the inner loop asks for, in each of three streams."""
-    return -(-columns * width * run // 2), -(-run * width // 4), run // 2
+    return -(-columns * width * run // 2), -(-run * width // 4), -(-run // 2)
 
 
 @traced

@@ -79,7 +79,7 @@ class Workspace:
     def at(self, start: int, shape: Sequence[int]) -> np.ndarray:
         """The array at an address."""
         memory = (ctypes.c_char * (prod(shape) * self.vectors.item)).from_address(start)
-        return np.frombuffer(memory, self.vectors.dtype).reshape(shape)
+        return np.frombuffer(memoryview(memory), self.vectors.dtype).reshape(shape)
 
     def clock(self, owner: object) -> int:
         """Counters for the nanoseconds that each thread spends in each stage of a convolution."""

@@ -73,6 +73,12 @@ def _enter(job: Any, side: Any, first: int, last: int, origin: int, work: int, s
 
 
 @helper
+def _fresh(job: Any, product: int, n: int, z: Any, y: Any, across: int) -> int:
+    u = view(job.upcoming + product * _UPCOMING, UPCOMING)
+    return u.start + n * u.n + z[u.column] * u.z + y[u.column] * u.y + across * u.tile
+
+
+@helper
 def _multiply(job: Any, first: int, last: int, tiles: int, work: int, sums: int, accumulate: int, t: int) -> None:
     """While one point is multiplied, the next one's operands are fetched."""
     source, partner = view(job.source, SIDE), view(job.partner, SIDE)
@@ -83,13 +89,16 @@ def _multiply(job: Any, first: int, last: int, tiles: int, work: int, sums: int,
         for i in range(job.gradient_count):
             p = view(job.gradients + i * _PRODUCT, PRODUCT)
             b, c = work + partner.buffer + point * partner.plane, sums + point * job.weights_plane + p.c
-            ahead = (c + p.next_weights, b + partner.plane + p.next_tiles, 0)
+            ahead = (
+                c + p.next_weights,
+                b + partner.plane + p.next_tiles,
+                _fresh(job, point * job.gradient_count + i, n, z, y, across),
+            )
             call(p.code, (job.gradients + i * _PRODUCT, a, b + p.b, c, p.rows, p.steps * tiles, accumulate) + ahead)
         for i in range(job.product_count):
             p = view(job.products + i * _PRODUCT, PRODUCT)
             b, c = job.weights + point * job.weights_plane + p.b, work + job.results + point * job.results_plane
-            u = view(job.upcoming + (point * job.product_count + i) * _UPCOMING, UPCOMING)
-            fresh = u.start + n * u.n + z[u.column] * u.z + y[u.column] * u.y + across * u.tile
+            fresh = _fresh(job, point * job.product_count + i, n, z, y, across)
             ahead = (b + p.next_weights, a + source.plane + p.next_tiles, fresh)
             call(p.code, (job.products + i * _PRODUCT, a, b, c + p.c, p.rows * tiles, p.steps, 0) + ahead)
 

@@ -67,10 +67,8 @@ def _product(
     fields["a_rows"], fields["c_rows"] = (workspace.table(row_table(rows)) for rows in (phase.rows, phase.results))
     folded = run == s.fold > 1
     vectors = s.vectors.narrowed(run * s.weights_row // s.vectors.item) if folded else s.vectors
-    fields["a_depth"], fields["code"] = (
-        workspace.table(phase.depth[::run]),
-        gemm(vectors, len(panel), s.width, run, folded),
-    )
+    fields["a_depth"] = workspace.table(phase.depth[::run])
+    fields["code"] = gemm(vectors, len(panel), s.width, run, folded)
     return [fields.get(name, 0) for name in PRODUCT.names or ()]
 
 
@@ -91,7 +89,7 @@ def value_products(s: Schedule, workspace: Workspace, fresh: int) -> list[list[i
     return products
 
 
-def gradient_products(s: Schedule, workspace: Workspace) -> list[list[int]]:
+def gradient_products(s: Schedule, workspace: Workspace, fresh: int) -> list[list[int]]:
     """Sums from the transposed source and the partner. They lie as weights do: by channel, then by tap."""
     products: list[list[int]] = []
     (phase,), share = phases(s), s.block * s.rows[1] // len(s.panels)
@@ -103,7 +101,7 @@ def gradient_products(s: Schedule, workspace: Workspace) -> list[list[int]]:
         fields |= {"rows": len(rows), "steps": len(phase.rows) // s.block}
         fields |= {"next_weights": size, "next_tiles": len(products) * share}
         transposed = Phase(rows, phase.rows, np.arange(len(rows)) * step, ())
-        products.append(_product(s, workspace, panel, transposed, 1, (size, share, 0), **fields))
+        products.append(_product(s, workspace, panel, transposed, 1, (size, share, fresh), **fields))
     return products
 
 

@@ -75,8 +75,8 @@ class Bilinear(Op):
             site.parts(source),
             site.region(source)[2:],
             site.region(gradient.inputs[1] if gradient else node)[2:],
-            value and (site.array(value.inputs[1]), site.sink(value), site.kept(value.inputs[1])),
-            gradient and (site.parts(gradient.inputs[1]), site.sink(gradient)),
+            (site.array(value.inputs[1]), site.sink(value), site.kept(value.inputs[1])) if value else None,
+            (site.parts(gradient.inputs[1]), site.sink(gradient)) if gradient else None,
         )
 
 

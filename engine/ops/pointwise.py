@@ -21,7 +21,7 @@ RULES: dict[str, Sequence[Rule]] = {
     "sqrt": [lambda d, y, x: d * 0.5 / y],
     "tanh": [lambda d, y, x: d * (1 - y * y)],
     "sigmoid": [lambda d, y, x: d * y * (1 - y)],
-    "softplus": [lambda d, y, x: d * sigmoid(x)],
+    "softplus": [lambda d, y, x: d * apply("sigmoid", x)],
     "relu": [lambda d, y, x: where_greater(y, 0, d, 0)],
     "leaky_relu": [lambda d, y, x, slope: where_greater(y, 0, d, d * slope), None],
     "maximum": [lambda d, y, a, b: where_greater(b, a, 0, d), lambda d, y, a, b: where_greater(b, a, d, 0)],

@@ -21,7 +21,7 @@ FFT_SIZES = (4, 6, 8, 10, 12, 14, 16, 18, 20, 24, 28, 32, 40, 48, 64)
 MOST_WORKSPACE = 1 << 29
 # Points on the axes that have a kernel. A transform of 6 points multiplies rounding error by 2.9, one of 8 by 6.8 and
 # one of 10 by 18.5. These keep a layer within about 2e-5 of its largest output. So does 8 by 10 on wider kernels.
-WINOGRAD_SIZES = {
+WINOGRAD_SIZES: dict[int, list[tuple[int, ...]]] = {
     0: [()],
     1: [(4,), (6,), (8,), (10,)],
     2: [(3, 3), (4, 4), (5, 5), (6, 6), (8, 8), (6, 10)],
