@@ -53,7 +53,8 @@ def choose_tiling(
     Planning a tile takes too long to try many. So all tiles are judged by a rule of thumb, scaled to the last that
     was planned: memory grows with the tile and its halo, and work with the tile and half of its halo.
     """
-    axes = list(map(_Axis, region.shape if region else predictor.shape, predictor.grain, predictor.halo))
+    region = region or Box.of(predictor.shape)
+    axes = list(map(_Axis, region.ranges, predictor.shape, predictor.grain, predictor.halo))
     bulk, work, total, count = (
         np.einsum("z,y,x->zyx", *(getattr(axis, name) for axis in axes)).ravel()
         for name in ("bulk", "work", "total", "counts")
@@ -87,10 +88,11 @@ def _bytes_a_voxel(tried: dict[int, Tiling], bulk: np.ndarray) -> float:
 class _Axis:
     """The ways to cut one axis into nearly equal parts."""
 
-    def __init__(self, length: int, grain: int, halo: int):
+    def __init__(self, part: range, end: int, grain: int, halo: int):
+        length, inner = len(part), (part.start > 0) + (part.stop < end)
         parts = np.unique(np.geomspace(1, ceil(length / grain), 48).round())
         self.sides = np.unique(np.minimum(grain * np.ceil(length / parts / grain), length))
         self.counts = np.ceil(length / self.sides)
-        extra = halo * np.minimum(self.counts - 1, 2) / 2  # At a face of the volume there is no neighbour.
+        extra = halo * np.minimum(self.counts - 1 + inner, 2) / 2  # At a face of the volume there is no neighbour.
         self.bulk, self.work = self.sides + extra, self.sides + extra / 2
-        self.total = length + (self.counts - 1) * halo / 2
+        self.total = length + (self.counts - 1 + inner / 2) * halo / 2

@@ -19,7 +19,7 @@ def load_model(model: str | Path | Model) -> Model:
     if isinstance(model, Model):
         return model
     path = Path(model) / "model.h5" if Path(model).is_dir() else Path(model)
-    if not is_trained(model):
+    if not is_trained(model) and not Path(model).is_dir():
         raise InputError(f"{model} is a network with no trained weights. Train it with `znn train --net {model}`.")
     if not path.is_file():
         raise InputError(f"There is no model at {path}. Give a run folder, a model.h5, an .onnx file or a checkpoint.")
@@ -50,7 +50,7 @@ def load_network(
     seed        for the weights that are not trained yet
     options     of a preset, such as `widths`: see `presets.py`
     """
-    if name := _preset_name(net):
+    if name := preset_name(net):
         network = preset(name, channels, outputs, voxel_size, seed, **options)
     elif options:
         raise InputError(f"Only presets have options such as '{next(iter(options))}'. Leave it out.")
@@ -70,13 +70,13 @@ def is_trained(net: str | Path | Network | Model) -> bool:
     """Whether NET is a MODEL, which brings weights and settings, and not just a description of layers."""
     if isinstance(net, Network | Model):
         return isinstance(net, Model)
-    return not _preset_name(net) and Path(net).suffix.lower() not in UNTRAINED
+    return not preset_name(net) and Path(net).suffix.lower() not in UNTRAINED
 
 
-def _preset_name(net: object) -> str | None:
-    """A run folder that has a preset's name is the model, as `znn train --out unet` leads a user to expect."""
+def preset_name(net: object) -> str | None:
+    """A bare preset's name is the preset, whatever the current folder holds. `./unet` is a path."""
     name = str(net).lower()
-    return name if name in PRESETS and not (Path(str(net)) / "model.h5").exists() else None
+    return name if name in PRESETS and isinstance(net, str) else None
 
 
 def _read_network(net: str | Path | Network | Model, channels: int | None, seed: int) -> Network:

@@ -25,6 +25,7 @@ from ...datasets.pairing import locate, pair
 from ...datasets.volume import Volume
 from ..errors import InputError, suggest
 from ..inference.memory import parse_size
+from ..networks.loading import preset_name
 from ..networks.model import Model
 from ..networks.network import Network
 from ..networks.textfile import shallow_toml
@@ -231,8 +232,9 @@ def _anchor(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     def anchor(key: str, value: Any) -> Any:
         if key in _GROUPS and isinstance(value, list):
             return [_anchor(table, folder) if isinstance(table, dict) else table for table in value]
-        if key == "net" and isinstance(value, str | Path):  # Presets have neither a suffix nor a file.
-            return locate(value, folder) if "." in str(value) or (folder / str(value)).exists() else value
+        if key == "net" and isinstance(value, str | Path):  # A bare word that is no file is a mistyped preset.
+            is_file = "." in str(value) or (folder / str(value)).exists()
+            return locate(value, folder) if is_file and not preset_name(value) else value
         is_path = key.removeprefix("val_") in ("out", "weights", "image", "label", "mask")
         return locate(value, folder) if is_path else value
 

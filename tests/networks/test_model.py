@@ -7,6 +7,7 @@ import pytest
 from znn.engine.errors import InputError
 from znn.engine.networks.loading import load_model, load_network
 from znn.engine.networks.model import Model, load_state
+from znn.engine.training.config import make_config
 
 
 @pytest.fixture
@@ -85,3 +86,12 @@ def test_fine_tuning_for_another_task_renews_only_the_head(model, path):
     assert changed == ["head.weight", "head.bias"]
     with pytest.raises(InputError, match="takes 2 input channels"):
         load_network(path, 1)
+
+
+def test_a_run_folder_with_a_presets_name_does_not_take_its_place(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "unet").mkdir()
+    model.save(tmp_path / "unet" / "model.h5")
+    assert load_network("unet").input_channels == 1
+    assert load_network("./unet").input_channels == load_model("unet").network.input_channels == 2
+    assert make_config(None, image="a.h5", label="b.h5", out="unet", net="unet").net == "unet"
