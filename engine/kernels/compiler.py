@@ -18,6 +18,7 @@ import numba
 from numba import types
 from numba.core.caching import IndexDataCacheFile, NullCache
 from numba.core.ccallback import CFunc
+from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler import CompileResult
 
 from ..progress import advance
@@ -66,6 +67,12 @@ class _RuntimeDiskCache(_DiskCache):
     def load_overload(self, signature: Any, context: Any) -> CompileResult | None:
         context.refresh()
         return super().load_overload(signature, context)
+
+
+def target_features() -> list[str]:
+    """Those of the CPU that Numba compiles for, which its settings can make fewer than this one's."""
+    features = numba.config.CPU_FEATURES
+    return (get_host_cpu_features() if features is None else features).split(",")
 
 
 def compiled_for_now() -> None:

@@ -35,8 +35,10 @@ def _quotas(membership: Path, root: Path) -> list[int]:
 
 @cache
 def host_vector_bytes() -> int:
-    features = llvm.get_host_cpu_features()
-    return 64 if features.get("avx512f") else 32 if features.get("avx") else 16
+    from .compiler import target_features  # Numba is slow to import, and counting cores does not need it.
+
+    features = target_features()
+    return 64 if "+avx512vl" in features else 32 if "+avx" in features else 16
 
 
 def cpu_name() -> str:

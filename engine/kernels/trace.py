@@ -199,7 +199,7 @@ class Code:
 
     def keep_order(self, values: Sequence[Vec]) -> None:
         """Have these values made before anything later is loaded. Else LLVM hoists loads, and runs out of registers."""
-        if REGISTER_CLASS and self.vectors.size <= host_vector_bytes():
+        if REGISTER_CLASS and 16 <= self.vectors.size <= host_vector_bytes():  # Only these are one register.
             kind, uses = ir.FunctionType(ir.VoidType(), [self.kind] * len(values)), [REGISTER_CLASS] * len(values)
             self.builder.asm(kind, "", ",".join([*uses, "~{memory}"]), [v.value for v in values], side_effect=True)
 

@@ -84,3 +84,10 @@ def test_any_geometry(taps, stride, dilation, before, after, extra, sizes):
 def test_the_largest_winograd_tiles_stay_accurate(taps, groups, monkeypatch):
     monkeypatch.setattr(costs, "choose", lambda *args: Schedule(*args[:3], "winograd", groups, 8))
     check((1, 32, 9, 30, 35), 32, taps, Settings(), 3e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("inputs", [1, 2, 4, 6, 8, 48])
+@pytest.mark.parametrize("outputs", [1, 2, 3, 5])
+def test_few_output_channels_fold_into_one_vector(dtype, inputs, outputs):
+    check((1, inputs, 2, 4, 11), outputs, (1, 2, 3), Settings(dtype, algorithm="direct"))

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from znn.engine.kernels import machine
@@ -63,3 +64,14 @@ def test_cores_follow_affinity():
         assert machine.available_cores() == 1
     finally:
         os.sched_setaffinity(0, given)
+
+
+@pytest.mark.skipif(machine.host_vector_bytes() < 32, reason="needs AVX2")
+@pytest.mark.parametrize(("cpu", "features"), [("generic", ""), ("haswell", "+avx,+avx2,+fma")])
+def test_convolution_compiles_for_a_lesser_cpu(cpu, features):
+    test = f"{Path(__file__).parent}/test_convolution.py::test_all_passes_match_the_reference"
+    command = [sys.executable, "-m", "pytest", "-q", test, "-k", "shape0 and not fft"]
+    assert (
+        subprocess.run(command, env=os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}).returncode
+        == 0
+    )
