@@ -12,37 +12,53 @@ from .options import Algorithm, Dtype, Json, Threads, triple
 if TYPE_CHECKING:
     from ..engine.benchmarks.convolutions import Row
     from ..engine.benchmarks.network import NetworkTime
+    from ..engine.benchmarks.suite.rows import Timing
 
 
 def bench(
-    net: Annotated[str | None, typer.Argument(help="A network or model. Default: single convolutions.")] = None,
+    net: Annotated[
+        str | None, typer.Argument(help="A network or model; with --suite, its parts. Default: single convolutions.")
+    ] = None,
     mode: Annotated[Literal["infer", "train"] | None, typer.Option(help="A forward pass, or a training step.")] = None,
     input_shape: Annotated[str | None, typer.Option(metavar="Z,Y,X", help="The network's input size.")] = None,
     repeats: Annotated[int, typer.Option(min=1, help="Warm runs, of which the best counts.")] = 5,
     against: Annotated[str | None, typer.Option(metavar="PEER,...", help="torch, onnxruntime, openvino.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Draw the algorithms' crossover in a .png, .svg or .pdf.")] = None,
+    suite: Annotated[
+        bool, typer.Option("--suite", help="Time layers,commands,formats, or those named, beside a peer or a bound.")
+    ] = False,
+    only: Annotated[str | None, typer.Option(metavar="REGEX", help="Only the suite's rows whose names match.")] = None,
     algorithm: Algorithm = None,
     dtype: Dtype = None,
     threads: Threads = None,
     json: Json = False,
 ) -> None:
-    """Time convolutions by algorithm and pass, or a network by layer."""
+    """Time convolutions by algorithm and pass, a network by layer, or all of znn."""
     shape = triple(input_shape, "--input-shape")
-    if not net and (mode or shape or against):
+    if (suite or not net) and (mode or shape or against):
         raise typer.BadParameter("--mode, --input-shape and --against need a network.")
-    if plot and (net or plot.suffix not in (".png", ".svg", ".pdf") or not plot.parent.is_dir() or plot.exists()):
-        raise typer.BadParameter("give no network, and a new .png, .svg or .pdf in a folder.", param_hint="--plot")
+    if only and not suite:
+        raise typer.BadParameter("--only needs --suite.")
+    if plot and (
+        net or suite or plot.suffix not in (".png", ".svg", ".pdf") or not plot.parent.is_dir() or plot.exists()
+    ):
+        raise typer.BadParameter("give a new .png, .svg or .pdf in a folder.", param_hint="--plot")
 
     from ..engine.kernels.machine import cpu_name
     from ..engine.runtime.settings import Settings
 
     settings = Settings(dtype or "float32", threads, algorithm)
     machine = f"{cpu_name()}, {settings.cores} threads, {settings.dtype}"
+    if suite:
+        from ..engine.benchmarks.suite.api import bench_suite
+
+        timings = bench_suite(_names(net), only, repeats, settings)
+        rows = [asdict(timing) | {"ratio": timing.ratio} for timing in timings]
+        return show_json({"rows": rows, "machine": machine}) if json else _show_suite(timings, machine)
     if net:
         from ..engine.benchmarks.network import bench_network
 
-        peers = [peer.strip() for peer in against.split(",")] if against else []
-        result = bench_network(net, mode or "infer", shape, repeats, peers, settings)
+        result = bench_network(net, mode or "infer", shape, repeats, _names(against), settings)
         return show_json(asdict(result) | {"machine": machine}) if json else _show_network(result, machine)
 
     from ..engine.benchmarks.convolutions import bench_convolutions
@@ -57,12 +73,24 @@ def bench(
         plot_sweep(tables["sweep"], plot)
 
 
+def _names(text: str | None) -> list[str]:
+    return [name.strip() for name in text.split(",")] if text else []
+
+
 def _size(sizes: tuple[int, ...]) -> str:
     return "×".join(map(str, sizes))
 
 
 def _ms(seconds: float) -> str:
     return f"{1e3 * seconds:.2f}"
+
+
+def _show_suite(timings: list["Timing"], machine: str) -> None:
+    rows = [
+        (x.name, f"{1e3 * x.seconds:,.3f}", *((x.beside, f"{1e3 * x.other:,.3f}", f"{x.ratio:.2f}") if x.other else ()))
+        for x in timings
+    ]
+    show_table(("Row", "znn, ms", "Beside", "ms", "znn / that"), rows, machine)
 
 
 def _show_convolutions(layers: list["Row"], sweep: list["Row"], machine: str) -> None:

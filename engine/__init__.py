@@ -18,6 +18,7 @@ _HOMES = {
     "gradcheck": ".checking.api",
     "bench_network": ".benchmarks.network",
     "bench_convolutions": ".benchmarks.convolutions",
+    "bench_suite": ".benchmarks.suite.api",
     "predict_many": ".inference.api",
     "forecast": ".inference.api",
     "describe": ".inference.info",

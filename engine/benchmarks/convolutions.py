@@ -8,11 +8,11 @@ import numpy as np
 from .. import ops
 from ..graph.derivatives import vjp
 from ..kernels.schedule import ALGORITHMS
+from ..peers.timing import best_seconds
 from ..progress import advance
 from ..runtime.program import Program
 from ..runtime.settings import Settings
 from ..runtime.store import Store
-from .timing import best_seconds
 
 Triple = tuple[int, int, int]
 Shape = tuple[int, int, Triple, Triple]  # Channels in and out, kernel, output.

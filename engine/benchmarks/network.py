@@ -12,12 +12,12 @@ from ..errors import InputError
 from ..networks.loading import is_trained, load_model, load_network
 from ..networks.model import Model
 from ..networks.network import SEED, Network
+from ..peers.timing import best_seconds
 from ..progress import log
 from ..runtime.profile import Layer
 from ..runtime.program import Program
 from ..runtime.settings import Settings
 from ..training.descent import Descent
-from .timing import best_seconds
 
 PLANE, CUBE = (1, 512, 512), (64, 64, 64)  # Default outputs.
 

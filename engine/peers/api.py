@@ -1,6 +1,7 @@
 """Timing a network in other runtimes, each at its best settings and in a process of its own."""
 
 import json
+import re
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from ..networks.layers.span import Span
 from ..networks.model import Model
 from ..networks.network import Network
 from ..progress import advance, log
-from .job import Job
+from .job import SECONDS, Job
 
 PEERS = ("torch", "onnxruntime", "openvino")
 BFLOAT16 = "-bfloat16"
@@ -53,8 +54,7 @@ def time_peers(
     able = check_peers(peers, mode)
     if unable := [peer for peer in peers if peer not in able]:
         log.info("Left out, as they cannot train: %s.", ", ".join(unable))
-    z, y, x = input_shape
-    shape = (z, y, x) if _is_planar(network, z) else (1, z, y, x)
+    shape = peer_shape(network, input_shape)
     seconds = {}
     with TemporaryDirectory() as folder:
         jobs = _jobs(Job("", folder, shape, mode, threads or available_cores(), repeats), able)
@@ -66,16 +66,17 @@ def time_peers(
             Path(jobs[0].onnx_path).write_bytes(to_onnx(network, shape).SerializeToString())
         for done, job in enumerate(jobs):
             advance("Timing peers", done, len(jobs), _label(job))
-            if (time := _run(job)) is not None:
+            for time in run_jobs([job]):
                 seconds[_label(job)] = time
         advance("Timing peers", len(jobs), len(jobs))
     return seconds
 
 
-def _is_planar(network: Network, depth: int) -> bool:
-    """Whether each section is a 2D image of its own, so that peers can use their faster 2D kernels on a batch."""
+def peer_shape(network: Network, input_shape: Sequence[int]) -> tuple[int, ...]:
+    """A `Job.shape`. Where each section is a 2D image of its own, peers use their faster 2D kernels on a batch."""
     flat = all(frame[0] in (None, Span()) for frame in network.frames.values())
-    return flat and not network.recurrent and (depth == 1 or not network.patch_statistics)
+    planar = flat and not network.recurrent and (input_shape[0] == 1 or not network.patch_statistics)
+    return tuple(input_shape) if planar else (1, *input_shape)
 
 
 def _jobs(common: Job, peers: Sequence[str]) -> list[Job]:
@@ -94,11 +95,12 @@ def _label(job: Job) -> str:
     return job.peer + "-channels-last" * job.channels_last + BFLOAT16 * job.bfloat16
 
 
-def _run(job: Job) -> float | None:
-    command = [sys.executable, "-P", "-m", f"{__package__}.timer", json.dumps(asdict(job))]
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    if result.returncode == 0:
-        return float(result.stdout.split()[-1])
-    cause = result.stderr.strip().rpartition("\n")[2] or f"exit status {result.returncode}"
-    log.warning("%s failed on this network, and is left out: %s", _label(job), cause)
-    return None
+def run_jobs(jobs: Sequence[Job]) -> list[float]:
+    """The seconds of each job, from one new process. A job that fails ends the list, with a warning."""
+    command, lines = [sys.executable, "-P", "-m", f"{__package__}.timer"], (json.dumps(asdict(job)) for job in jobs)
+    result = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True, errors="replace")
+    seconds = [float(time) for time in re.findall(rf"{SECONDS} (\S+)", result.stdout)]
+    if len(seconds) < len(jobs):
+        cause = result.stderr.strip().rpartition("\n")[2] or f"exit status {result.returncode}"
+        log.warning("%s failed on this network, and is left out: %s", _label(jobs[len(seconds)]), cause)
+    return seconds

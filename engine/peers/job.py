@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 from os.path import join
 
 import numpy as np
+
+SECONDS = "seconds:"  # Marks a result among whatever else a peer prints.
 
 
 @dataclass(frozen=True)
@@ -12,11 +15,13 @@ class Job:
     peer: str
     folder: str
     shape: Sequence[int]  # Of the input, without its channels: batch, z, y, x; or batch, y, x for a 2D network.
-    mode: str
+    mode: str  # "infer" or "train"; or "forward" or "backward", which are the two passes of training, each alone.
     threads: int
     repeats: int
     channels_last: bool = False
     bfloat16: bool = False
+    loss: str | None = None  # One that follows the network in a single pass.
+    patience: float = inf  # Seconds after which no more runs are made.
 
     @property
     def model_path(self) -> str:

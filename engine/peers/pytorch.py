@@ -14,10 +14,8 @@ from ..networks import layers as L
 from ..networks.layers.base import Padding
 from ..networks.layers.convolution import Filter
 from ..networks.layers.normalisation import Norm
-from ..networks.model import Model
 from ..networks.network import Network
 from ..networks.onnx.weights import foreign
-from .job import Job
 
 _ARITHMETIC: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "add": torch.add,
@@ -26,40 +24,6 @@ _ARITHMETIC: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "divide": torch.div,
     "maxout": torch.maximum,
 }
-
-
-def step(job: Job) -> Callable[[], object]:
-    """A forward pass, or a training step: forward, square loss, backward and fused AdamW."""
-    torch.set_num_threads(job.threads)
-    network, training, dimensions = Model.load(job.model_path).network, job.mode == "train", len(job.shape) - 1
-    layout = (
-        {2: torch.channels_last, 3: torch.channels_last_3d}[dimensions]
-        if job.channels_last
-        else torch.contiguous_format
-    )
-    dtype = torch.bfloat16 if job.bfloat16 and not training else torch.float32  # Training keeps float32 weights.
-
-    def prepared(array: np.ndarray) -> Tensor:
-        tensor = torch.tensor(array)
-        return tensor.to(dtype, memory_format=layout, copy=True) if tensor.ndim > 1 else tensor
-
-    module = Module(network, dimensions, training, prepared)
-    inputs = {name: prepared(job.image(count)) for name, count in network.inputs.items()}
-
-    def forward() -> Tensor:
-        with torch.set_grad_enabled(training), torch.autocast("cpu", torch.bfloat16, job.bfloat16):
-            return module(inputs)
-
-    if not training:
-        return forward
-    optimizer = torch.optim.AdamW([module.arrays[name].requires_grad_() for name in network.weights], 1e-4, fused=True)
-
-    def train() -> None:
-        optimizer.zero_grad()
-        (forward().float() - 1).square().mean().backward()
-        optimizer.step()
-
-    return train
 
 
 class Module:

@@ -1,18 +1,18 @@
-"""The process that times one peer. It takes a `Job` as JSON, and prints seconds."""
+"""The process that times a peer. It reads a `Job` as JSON from each line, and prints its seconds."""
 
 import json
 import os
 import sys
-import timeit
 from collections.abc import Callable
 
-from .job import Job
+from .job import SECONDS, Job
+from .timing import best_seconds
 
 Step = Callable[[], object]
 
 
 def _torch(job: Job) -> Step:
-    from .pytorch import step
+    from .pytorch_steps import step
 
     return step(job)
 
@@ -45,10 +45,10 @@ def main() -> None:
     # cannot be imported.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    job = Job(**json.loads(sys.argv[1]))
-    step = {"torch": _torch, "onnxruntime": _onnxruntime, "openvino": _openvino}[job.peer](job)
-    step()
-    print(min(timeit.repeat(step, number=1, repeat=job.repeats)))
+    for line in sys.stdin:
+        job = Job(**json.loads(line))
+        step = {"torch": _torch, "onnxruntime": _onnxruntime, "openvino": _openvino}[job.peer](job)
+        print(SECONDS, best_seconds(step, job.repeats, job.patience), flush=True)
 
 
 if __name__ == "__main__":

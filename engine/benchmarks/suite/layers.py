@@ -1,0 +1,148 @@
+"""Each layer and loss alone, forward and backward, beside PyTorch's. Tensors stay in each engine's own layout."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from tempfile import mkdtemp
+from typing import Any
+
+import numpy as np
+
+from ... import ops
+from ...graph.derivatives import vjp
+from ...graph.order import ordered
+from ...networks import layers as L
+from ...networks.layers.activation import FUNCTIONS
+from ...networks.model import Model
+from ...networks.network import Network
+from ...ops import Node
+from ...ops.node import Variable
+from ...peers.api import peer_shape, run_jobs
+from ...peers.job import Job
+from ...peers.timing import best_seconds
+from ...progress import advance, log
+from ...runtime.program import Program
+from ...runtime.settings import Settings
+from ...runtime.store import Store
+from ...training.losses import LOSSES
+from .rows import Order, Timing
+
+SIZES = {"tiny": (7, 11, 13), "large": (19, 61, 67)}
+LOSS_SIZES = {"tiny": (7, 11, 13), "large": (37, 117, 131)}  # Losses have few channels.
+PATIENCE = 0.02  # Seconds of runs for each of the order's repeats; quick rows get up to RUNS runs for each.
+RUNS = 20
+CUBE, HALF, SAME = (3, 3, 3), (2, 2, 2), ((1, 1), (1, 1), (1, 1))
+
+
+@dataclass(frozen=True)
+class Case:
+    network: Network
+    mode: str = "infer"  # Of the forward pass: "forward" is that of training.
+    loss: str | None = None
+
+
+def _case(kind: type[L.Layer], *widths: int, **settings: Any) -> Case:
+    inputs = {f"x{i}": width for i, width in enumerate(widths or [40])}
+    return Case(Network(inputs, [kind(name="layer", inputs=tuple(inputs), **settings)]))
+
+
+def _cases() -> dict[str, Case]:
+    return {
+        "conv/1x1": _case(L.Conv, channels=56, size=(1, 1, 1)),
+        "conv/3x3x3": _case(L.Conv, channels=40, size=CUBE, padding=SAME),
+        "conv/flat": _case(L.Conv, channels=56, size=(1, 3, 3)),
+        "conv/5x7x7": _case(L.Conv, 12, channels=20, size=(5, 7, 7)),
+        "conv/strided": _case(L.Conv, channels=72, size=CUBE, stride=HALF, padding=SAME),
+        "conv/dilated": _case(L.Conv, 24, channels=24, size=CUBE, dilation=(2, 3, 3)),
+        "conv/transposed": _case(L.ConvTranspose, channels=24, size=(1, 2, 2), stride=(1, 2, 2)),
+        "conv/transposed-overlapping": _case(L.ConvTranspose, 24, channels=12, size=CUBE, stride=HALF),
+        "conv/grouped": _case(L.Conv, 48, channels=48, size=CUBE, padding=SAME, groups=4),
+        "conv/depthwise": _case(L.Conv, 72, channels=72, size=CUBE, padding=SAME, groups=72),
+        "conv/first": _case(L.Conv, 1, channels=24, size=CUBE, padding=SAME),
+        "conv/last": _case(L.Conv, channels=3, size=(1, 1, 1)),
+        "conv/few-channels": _case(L.Conv, 3, channels=5, size=CUBE),
+        "max_pool": _case(L.MaxPool, size=HALF),
+        "max_filter": _case(L.MaxPool, size=HALF, stride=(1, 1, 1), dilation=(1, 2, 2)),
+        "average_pool": _case(L.AveragePool, size=HALF),
+        "resize/nearest": _case(L.Resize, 24, factor=(1, 2, 2)),
+        "resize/linear": _case(L.Resize, 12, factor=HALF, mode="linear"),
+        "batch_norm": replace(_case(L.BatchNorm), mode="forward"),
+        "instance_norm": _case(L.InstanceNorm),
+        "group_norm": _case(L.GroupNorm, groups=5),
+        "lrn": _case(L.LocalResponseNorm),
+        **{name: _case(L.Activation, function=name) for name in FUNCTIONS if name != "linear"},
+        "softmax/few-channels": _case(L.Activation, 3, function="softmax"),
+        "prelu": _case(L.PRelu),
+        "dropout": replace(_case(L.Dropout), mode="forward"),
+        "concat": _case(L.Concat, 40, 24),
+        "add": _case(L.Add, 40, 40),
+        "pad": _case(L.Pad, padding=SAME),
+        "pad/reflect": _case(L.Pad, padding=SAME, mode="reflect"),
+        "crop": _case(L.Crop, margins=SAME),
+        "unstack": _case(L.Unstack, 48, factor=(1, 2, 2)),
+        "gru": _case(L.Gru, 12, channels=20),
+        **{f"loss/{name}": replace(_case(L.Activation, 3, function="linear"), loss=name) for name in LOSSES},
+    }
+
+
+def time_layers(order: Order) -> list[Timing]:
+    rows = {
+        name: (case, shape, mode)
+        for kind, case in _cases().items()
+        for size, shape in (LOSS_SIZES if case.loss else SIZES).items()
+        for way, mode in (("forward", case.mode), ("backward", "backward"))
+        if order.wants(name := f"layers/{kind}/{size}/{way}")
+    }
+    runs, patience, timings, jobs = RUNS * order.repeats, PATIENCE * order.repeats, [], []
+    for done, (name, (case, shape, mode)) in enumerate(rows.items()):
+        advance("Timing layers", done, len(rows), name)
+        timings.append(Timing(name, best_seconds(_pass(case, shape, mode, order.settings), runs, patience)))
+        place, cores = mkdtemp(dir=order.folder), order.settings.cores
+        job = Job("torch", place, peer_shape(case.network, shape), mode, cores, runs, loss=case.loss, patience=patience)
+        Model(case.network).save(job.model_path)
+        jobs += [job, replace(job, channels_last=True)]
+    if rows and find_spec("torch"):
+        advance("Timing layers", 0, len(rows), "in PyTorch")
+        seconds = run_jobs(jobs)
+        for i, layouts in enumerate(zip(seconds[::2], seconds[1::2], strict=False)):
+            timings[i] = replace(timings[i], beside="PyTorch", other=min(layouts))
+    elif rows:
+        log.info("To see PyTorch's times beside the layers: pip install 'znn[peers]'")
+    advance("Timing layers", len(rows), len(rows))
+    return timings
+
+
+def _pass(case: Case, shape: tuple[int, ...], mode: str, settings: Settings) -> Callable[[], object]:
+    """The backward pass gives the gradients of inputs and weights, from what the forward pass has kept."""
+    inputs = {name: ops.variable(name, (1, width, *shape)) for name, width in case.network.inputs.items()}
+    built = case.network.build(inputs, training=mode != "infer")
+    y = built.output
+    if case.loss:
+        y = LOSSES[case.loss](y, ops.variable("target", y.shape), ops.variable("weight", y.shape))
+    if mode != "backward":
+        return _runner({"y": y, **{f"next {name}": node for name, node in built.updates.items()}}, {}, settings)[0]
+    leaves = [*inputs.values(), *(built.arrays[name] for name in case.network.weights)]
+    gradients = vjp({y: ops.variable("dy", y.shape)}, leaves)
+    forward, twins, kept = set(ordered([y])), dict[Node, Node](), dict[str, Node]()
+    for node in (node for node in ordered(gradients) if node not in forward):
+        for x in node.inputs:
+            if x in forward and x.inputs and x not in twins:
+                kept[name := f"kept {len(kept)}"] = x
+                twins[x] = ops.variable(name, x.shape)
+        twins[node] = replace(node, inputs=tuple(twins.get(x, x) for x in node.inputs))
+    run, tensors = _runner({"y": y, **kept}, {}, settings)
+    run()
+    return _runner({f"gradient {i}": twins[node] for i, node in enumerate(gradients)}, tensors, settings)[0]
+
+
+def _runner(
+    outputs: Mapping[str, Node], known: Mapping[str, np.ndarray], settings: Settings
+) -> tuple[Callable[[], object], Store]:
+    """A run that reads and writes in place, and its tensors. Variables that are not `known` are random."""
+    variables = {x.op.name: x for x in ordered(outputs.values()) if isinstance(x.op, Variable)}
+    store = Store({name: x.shape for name, x in {**variables, **outputs}.items()}, settings.vectors)
+    rng = np.random.default_rng(0)
+    for name, x in variables.items():
+        store[name][...] = known[name] if name in known else rng.standard_normal(x.shape, np.float32)
+    program = Program(outputs, settings, store, {name: store[name] for name in outputs})
+    return lambda: program.run({}), store
