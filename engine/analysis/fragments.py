@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
-from skimage.measure import label
-from skimage.segmentation import watershed
 
+from .basins import smoothed, summits, watershed
 from .edges import NEAREST, Offsets, Slices, ends
+from .reading import likeliest
 
 SURE = 0.9  # An affinity above this, or below 1 minus this, is taken at its word.
 THIN = 7  # A gap narrower than this many voxels is a border between objects, and a wider one is background.
 
-Edges = tuple[np.ndarray, Slices, Slices]
+Nearest = tuple[np.ndarray, Slices, Slices]
 
 
 @dataclass(frozen=True)
@@ -25,18 +25,15 @@ class Watershed:
     smoothing: float  # Seeds are the peaks left by a Gaussian of this many voxels.
     flat: bool  # Keep each fragment within a section.
     sections: bool  # Keep each object within a section.
+    margin = 0  # A block's watershed would gain 0.002 bits from seeing round it, but read up to 18 times the chunks.
 
     def fragments(self, affinities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Ids, and how surely each voxel is inside an object."""
         inside = voxel_affinities(affinities, self.offsets, self.flat)
         is_object = inside > self.background
-        ids = _stacked(list(map(self._basins, inside, is_object))) if self.flat else self._basins(inside, is_object)
+        seeds = summits(smoothed(inside, self.smoothing, self.flat), is_object, self.flat)
+        ids = watershed(inside, seeds, is_object, self.flat)
         return _cut_at_sharp_borders(ids, _nearest(affinities, self.offsets, self.flat)), inside
-
-    def _basins(self, inside: np.ndarray, is_object: np.ndarray) -> np.ndarray:
-        smooth = ndimage.gaussian_filter(inside, self.smoothing) * is_object
-        seeds = ndimage.label((smooth == ndimage.maximum_filter(smooth, 3)) & is_object)[0]
-        return watershed(-inside, seeds, mask=is_object)
 
     def affinities(self, affinities: np.ndarray) -> np.ndarray:
         return affinities
@@ -55,36 +52,36 @@ class Components:
     def flat(self) -> bool:
         return self.sections
 
+    @property
+    def margin(self) -> int:
+        """The voxels before a block that it must see, to tell if the class changes at its faces."""
+        return int(len(self.channels) > 1)
+
     def fragments(self, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each voxel's class, counted from 1, and its probability. `connected` then tells the components apart."""
         chosen = probabilities[list(self.channels)]
         inside = chosen.max(axis=0)
-        return np.where(inside > self.threshold, chosen.argmax(axis=0) + 1, 0), inside
+        return (likeliest(chosen) + 1) * (inside > self.threshold), inside
 
     def affinities(self, probabilities: np.ndarray) -> np.ndarray:
-        classes, _ = self.fragments(probabilities)
+        classes = likeliest(probabilities[list(self.channels)])
         return np.stack([classes == np.roll(classes, 1, axis) for axis in range(3)])
 
 
 Method = Watershed | Components
 
 
-def connected(ids: np.ndarray, flat: bool) -> np.ndarray:
-    """Ids from 1 for the parts of equal value that share faces, within each section if `flat`. 0 stays."""
-    return _stacked([label(plane, connectivity=1) for plane in ids]) if flat else label(ids, connectivity=1)
-
-
 def voxel_affinities(affinities: np.ndarray, offsets: Offsets, flat: bool) -> np.ndarray:
     """The mean of the nearest edges that meet at each voxel. Edges out of the array do not count."""
-    total, count = np.zeros((2, *affinities.shape[1:]), np.float32)
+    total, count = np.zeros(affinities.shape[1:], np.float32), np.zeros(affinities.shape[1:], np.uint8)
     for values, *both in _nearest(affinities, offsets, flat):
         for end in both:
             total[end] += values
             count[end] += 1
-    return total / np.maximum(count, 1)
+    return np.divide(total, np.maximum(count, 1), out=total)
 
 
-def _nearest(affinities: np.ndarray, offsets: Offsets, flat: bool) -> list[Edges]:
+def _nearest(affinities: np.ndarray, offsets: Offsets, flat: bool) -> list[Nearest]:
     """For each channel that joins nearest voxels, its affinities and their two ends."""
     return [
         (channel[here], here, there)
@@ -103,7 +100,7 @@ def background_share(is_empty: np.ndarray) -> float:
     return float(ndimage.minimum_filter(is_empty, (1, THIN, THIN)).mean())
 
 
-def _cut_at_sharp_borders(ids: np.ndarray, nearest: Sequence[Edges]) -> np.ndarray:
+def _cut_at_sharp_borders(ids: np.ndarray, nearest: Sequence[Nearest]) -> np.ndarray:
     """Where a fragment crosses an edge that is surely a border, make each end a fragment of its own.
 
     The watershed sees voxels, so it can miss by one a border that lies between two of them. Agglomeration sees the
@@ -120,10 +117,3 @@ def _cut_at_sharp_borders(ids: np.ndarray, nearest: Sequence[Edges]) -> np.ndarr
         is_loose[there] |= crosses
     ids[is_loose] = ids.max() + 1 + np.arange(is_loose.sum())
     return ids
-
-
-def _stacked(planes: Sequence[np.ndarray]) -> np.ndarray:
-    """Sections of ids, with no id in two of them."""
-    ids = np.stack(planes)
-    counts = ids.max(axis=(1, 2), keepdims=True)
-    return np.where(ids, ids + counts.cumsum(axis=0) - counts, 0)

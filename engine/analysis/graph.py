@@ -1,48 +1,23 @@
 """The graph of fragments, and the objects that it gives at a threshold."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import InputError
 from ..inference.memory import BASE_BYTES
+from .contacts import Contacts
 from .merging import CONTACT_BYTES, cut, merge_history
-from .overlap import group
 
 FRAGMENT_BYTES = 100  # The memory for each fragment.
 MOST_CONTACTS = (1 << 30) - 1  # Their ends are numbered in 32 bits.
 _ABSORBING_BYTES = 160  # For each contact of a small object.
 
 
-class Contacts(NamedTuple):
-    """The affinities between pairs of fragments, with first < second."""
-
-    first: np.ndarray
-    second: np.ndarray
-    squares: np.ndarray  # Their sum of squares.
-    edges: np.ndarray  # Their number.
-    faces: np.ndarray  # The number that join nearest voxels.
-
-    @classmethod
-    def of(cls, one: np.ndarray, other: np.ndarray, affinities: np.ndarray, nearest: bool) -> "Contacts":
-        """From the fragments at the ends of single edges."""
-        edges = np.ones(len(one), np.int32)
-        return cls.joined([cls(one, other, np.square(affinities, dtype=float), edges, edges * nearest)])
-
-    @classmethod
-    def joined(cls, parts: Sequence["Contacts"]) -> "Contacts":
-        """One row for each pair."""
-        one, other, *columns = map(np.concatenate, zip(*parts, strict=True))
-        first, second = np.minimum(one, other), np.maximum(one, other)
-        order, starts = group(first, second)
-        sums = (np.add.reduceat(column[order], starts) for column in columns)
-        return cls(first[order[starts]], second[order[starts]], *sums)
-
-    def select(self, rows: np.ndarray) -> "Contacts":
-        return Contacts(*(column[rows] for column in self))
+class GraphTooLarge(InputError):
+    """The fragments cannot be merged in the memory allowed."""
 
 
 @dataclass
@@ -105,7 +80,7 @@ class FragmentGraph:
 def check_memory(fragments: int, contact_bytes: int, memory: float) -> None:
     needed = fragments * FRAGMENT_BYTES + contact_bytes
     if needed > max(memory - BASE_BYTES, memory / 8):
-        raise InputError(
+        raise GraphTooLarge(
             f"Merging {fragments:,} fragments needs at least {(needed + BASE_BYTES) / 1e9:.2f} GB, but may use "
             f"{memory / 1e9:.2f} GB. Repeat the command with more --memory; the fragments are kept."
         )

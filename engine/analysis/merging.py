@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ..kernels.compiler import jit
+from ..kernels.compiler import helper, jit
+from .contacts import remove, slot_of
 
 # A contact's depth is the smaller object's voxels for each face of the contact. The odds of a merge are divided by
 # (depth / PLAIN_DEPTH) ** SHAPE_WEIGHT: a leak between two large objects needs more evidence than a sliver does.
@@ -19,6 +20,7 @@ GREATEST_DEPTH = 3000.0  # Or the halves of a long, thin object would never merg
 
 CONTACT_BYTES = 54  # The memory that merging takes for each contact.
 _STEPS = 1 << 30  # Scores are whole numbers up to this, so that one word holds a score and its contact.
+_LAST = 1 << 62  # It comes after every entry.
 
 
 def merge_history(
@@ -39,7 +41,11 @@ def merge_history(
     for first, second, *columns in parts:
         rows, start = slice(start, start + len(first)), start + len(first)
         ends[rows], sums[rows] = np.stack([first, second], axis=1), np.stack(columns, axis=1)
-    _agglomerate(ends.ravel(), sums, sizes.astype(float), SHAPE_WEIGHT, int(floor * _STEPS), parent, level)
+    graph, lowest = (ends.ravel(), sums, sizes.astype(float), SHAPE_WEIGHT), int(floor * _STEPS)
+    queued, entries = np.empty(contacts, np.int32), np.empty(contacts, np.int64)
+    entries = entries[: _enter(*graph, lowest, queued, entries)]
+    entries.sort()
+    _agglomerate(*graph, lowest, queued, entries, parent, level)
     return parent, level
 
 
@@ -51,47 +57,35 @@ def cut(parent: np.ndarray, level: np.ndarray, threshold: float) -> np.ndarray:
     return roots
 
 
-@jit
-def _home(table: np.ndarray, a: int, b: int) -> int:
-    """Where the search for a pair starts in the hash table of contacts. A dict would take five times the memory."""
-    return ((min(a, b) * 2654435761 + max(a, b)) * 0x5851F42D4C957F2D >> 24) % len(table)
-
-
-@jit
-def _slot(table: np.ndarray, ends: np.ndarray, a: int, b: int) -> int:
-    """Where a pair's contact is, or else the empty slot for it."""
-    slot = _home(table, a, b)
-    while table[slot] >= 0:
-        one, other = ends[2 * table[slot]], ends[2 * table[slot] + 1]
-        if (one == a and other == b) or (one == b and other == a):
-            break
-        slot = (slot + 1) % len(table)
-    return slot
-
-
-@jit
-def _remove(table: np.ndarray, ends: np.ndarray, a: int, b: int) -> None:
-    """Later entries move up, so that no search ends at the hole."""
-    hole = _slot(table, ends, a, b)
-    slot = (hole + 1) % len(table)
-    while table[slot] >= 0:
-        home = _home(table, ends[2 * table[slot]], ends[2 * table[slot] + 1])
-        if (slot - home) % len(table) >= (slot - hole) % len(table):
-            table[hole], hole = table[slot], slot
-        slot = (slot + 1) % len(table)
-    table[hole] = -1
-
-
-@jit
+@helper
 def _score(ends: np.ndarray, sums: np.ndarray, sizes: np.ndarray, weight: float, contact: int) -> int:
     affinity = min(np.sqrt(sums[contact, 0] / sums[contact, 1]), 1.0)
     depth = min(sizes[ends[2 * contact]], sizes[ends[2 * contact + 1]]) / sums[contact, 2]
     return int(_STEPS * affinity / (affinity + (1 - affinity) * (min(depth, GREATEST_DEPTH) / PLAIN_DEPTH) ** weight))
 
 
-@jit
+@helper
 def _entry(score: int, contact: int) -> int:
     return (_STEPS - score) << 32 | contact
+
+
+@jit
+def _enter(
+    ends: np.ndarray,
+    sums: np.ndarray,
+    sizes: np.ndarray,
+    weight: float,
+    floor: int,
+    queued: np.ndarray,
+    entries: np.ndarray,
+) -> int:
+    """Score each contact, and return how many are above `floor`, and so have an entry."""
+    count = 0
+    for contact in range(len(sums)):
+        score = queued[contact] = _score(ends, sums, sizes, weight, contact)
+        entries[count] = _entry(score, contact)
+        count += score > floor
+    return count
 
 
 @jit
@@ -101,27 +95,30 @@ def _agglomerate(
     sizes: np.ndarray,
     weight: float,
     floor: int,
+    queued: np.ndarray,
+    entries: np.ndarray,
     parent: np.ndarray,
     level: np.ndarray,
 ) -> None:
     """Contact c has the ends 2c and 2c + 1, and each node has a linked list of the ends that it holds.
 
     A merge walks the shorter list only. Growth only lowers a score, so that is put right when the contact comes up.
+    `queued` is the score of each contact's one valid entry, or -1 once it is gone. The first `entries` are sorted, and
+    only later ones go through a heap.
     """
     head, after, degree = np.full(len(parent), -1, np.int32), np.empty_like(ends), np.zeros_like(parent)
     for end, node in enumerate(ends):
         after[end], head[node] = head[node], end
         degree[node] += 1
     table = np.full(2 * len(sums) + 1, -1, np.int32)
-    queued = np.empty(len(sums), np.int32)  # The score of each contact's one valid entry, or -1 once it is gone.
     for contact in range(len(sums)):
-        table[_slot(table, ends, ends[2 * contact], ends[2 * contact + 1])] = contact
-        queued[contact] = _score(ends, sums, sizes, weight, contact)
-    queue = [_entry(queued[contact], contact) for contact in range(len(sums)) if queued[contact] > floor]
-    heapq.heapify(queue)
-    lowest = _STEPS
-    while queue:
-        entry = heapq.heappop(queue)
+        table[slot_of(table, ends, ends[2 * contact], ends[2 * contact + 1])] = contact
+    queue, lowest, used = [_LAST], _STEPS, 0
+    while used < len(entries) or queue[0] < _LAST:
+        if used < len(entries) and entries[used] < queue[0]:
+            entry, used = entries[used], used + 1
+        else:
+            entry = heapq.heappop(queue)
         contact = entry & 0xFFFFFFFF
         if entry != _entry(queued[contact], contact):
             continue
@@ -135,7 +132,7 @@ def _agglomerate(
             keeper, taken = taken, keeper
         lowest = min(lowest, score)
         parent[taken], level[taken], queued[contact] = keeper, lowest / _STEPS, -1
-        _remove(table, ends, keeper, taken)
+        remove(table, ends, keeper, taken)
         degree[keeper] += degree[taken]
         sizes[keeper] += sizes[taken]
         following = head[taken]
@@ -144,8 +141,8 @@ def _agglomerate(
             contact, neighbour = end // 2, ends[end ^ 1]
             if queued[contact] < 0:
                 continue
-            _remove(table, ends, taken, neighbour)
-            slot = _slot(table, ends, keeper, neighbour)
+            remove(table, ends, taken, neighbour)
+            slot = slot_of(table, ends, keeper, neighbour)
             twin = table[slot]
             if twin < 0:
                 table[slot], ends[end], after[end], head[keeper] = contact, keeper, head[keeper], end

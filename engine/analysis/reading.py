@@ -62,6 +62,15 @@ def as_probabilities(volume: Volume) -> Volume:
     return replace(volume, dtype=np.dtype(np.float32), fetch=fetch)
 
 
+def likeliest(probabilities: np.ndarray) -> np.ndarray:
+    """As `argmax` over the channels, in small integers and several times as fast."""
+    best, index = probabilities[0], np.zeros(probabilities.shape[1:], np.min_scalar_type(len(probabilities)))
+    for number, channel in enumerate(probabilities[1:], 1):
+        np.maximum(index, (channel > best) * index.dtype.type(number), out=index)
+        best = np.maximum(best, channel)
+    return index
+
+
 def as_labels(prediction: Volume, remedy: str) -> Volume:
     """A prediction that must hold whole numbers. `remedy` says what to do if it does not."""
     if prediction.shape[0] != 1:

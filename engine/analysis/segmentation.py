@@ -1,11 +1,14 @@
 """From a prediction to a finished volume of ids."""
 
 import os
+import shutil
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import partial
 from math import ceil
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from zlib import crc32
 
@@ -20,14 +23,14 @@ from ..inference.crew import Crew
 from ..inference.forecast import WRITTEN_A_SECOND, Forecast
 from ..inference.memory import BASE_BYTES, warn_if_over
 from ..progress import advance, log
-from .blockwise import BLOCK, FILES, Fragments, block_bytes
+from .blockwise import BLOCK, FILES, NOTES, Fragments, block_bytes
 from .comparison import computed_region, within
 from .graph import FRAGMENT_BYTES
 from .merging import CONTACT_BYTES
 from .reading import as_probabilities
 from .recipe import choose_recipe
 
-_MERGED_A_SECOND = 5e5  # contacts
+_MERGED_A_SECOND = 1e6  # contacts
 
 
 class Segmentation:
@@ -38,7 +41,9 @@ class Segmentation:
         self._mask_file = None if mask is None else open_volume(mask, expected_channels=1)
         self.mask = self._mask_file and open_mask(self._mask_file, prediction.box)
         self.recipe = choose_recipe(self.probabilities, options)
-        crew.block_bytes = block_bytes(prediction, self.recipe.method)
+        crew.block_bytes = block_bytes(
+            computed_region(prediction).shape, prediction.shape[0], self.recipe.method.offsets
+        )
         warn_if_over(BASE_BYTES + crew.block_bytes, crew.memory)
         attributes = {"task": "instances", "region": prediction.attributes.get("region")}
         shape, size, region = prediction.shape[1:], prediction.voxel_size, computed_region(prediction)
@@ -52,7 +57,7 @@ class Segmentation:
         inputs = [self.prediction, *filter(None, [self._mask_file])]
         with open_output(out, self.layout, job, inputs, overwrite, crew.is_cluster, crew.spread) as output:
             if output.pending:  # Notes go by job, because a worker may outlive the command that it served.
-                self._write(output, f"{crc32(str(job).encode()):x}")
+                self._write(output, f"{NOTES}-{crc32(str(job).encode()):x}")
         if output.array is None:
             return None
         region = self.layout.wanted
@@ -66,6 +71,12 @@ class Segmentation:
             recipe.threshold, recipe.min_size, recipe.min_peak
         )
         advance("Merging fragments", 1, 1)
+        if outdated := [folder for folder in output.folder.iterdir() if folder.name != notes]:
+            log.info("Another version of znn began this result, so the blocks that it wrote are replaced.")
+            for box in self.layout.blocks():
+                output.store(box, objects[fragments.read(box)])
+            for folder in outdated:
+                shutil.rmtree(folder)
         relabel = partial(_relabel, fragments, objects, output.store)
         for done, (box, _) in enumerate(crew.spread(relabel, output.pending), 1):
             output.record(box, 0)
@@ -80,12 +91,15 @@ class Segmentation:
         region, crew, count = self.layout.wanted, self.crew, sum(1 for _ in self.layout.blocks())
         disk, free = disk_needed(out, self.layout) if out else (0, 0)
         middle = Box.of((1, 1, 1), np.add(region.start, region.stop) // 2).snap(BLOCK).intersect(region)
-        began = time.monotonic()
-        graph = Fragments(within(self.probabilities, middle), self.recipe.method, in_turn).graph()
+        with TemporaryDirectory(prefix="znn-") as folder:
+            for part in (Box.of((2, 2, 2), middle.start), middle):  # The first only compiles.
+                began, notes = time.monotonic(), Path(folder, str(part.size))
+                graph = Fragments(within(self.probabilities, part), self.recipe.method, in_turn, notes).graph()
+                contacts = graph.contacts
         seconds, scale = time.monotonic() - began, region.size / middle.size
         seconds = (seconds * scale + disk / WRITTEN_A_SECOND) * ceil(count / crew.hands) / count
-        seconds += scale * graph.contacts / _MERGED_A_SECOND
-        merging = scale * (len(graph.sizes) * FRAGMENT_BYTES + graph.contacts * CONTACT_BYTES)
+        seconds += scale * contacts / _MERGED_A_SECOND
+        merging = scale * (len(graph.sizes) * FRAGMENT_BYTES + contacts * CONTACT_BYTES)
         cutting = crew.block_bytes * (1 if crew.is_cluster else min(crew.hands, count))
         memory = BASE_BYTES + int(max(merging, cutting))
         if BASE_BYTES + merging > crew.own_memory:
@@ -94,7 +108,7 @@ class Segmentation:
 
 
 def _relabel(fragments: Fragments, objects: np.ndarray, store: Callable[[Box, np.ndarray], None], box: Box) -> None:
-    ids = objects[fragments.read(box)]
+    ids = objects.take(fragments.read(box))
     if ids.any():
         with FILES:
             store(box, ids)

@@ -2,17 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from math import prod
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 import numpy as np
 
 from ...datasets.volume import open_volume
+from ..errors import InputError
 from ..inference.crew import Crew, Resources
-from ..kernels.machine import available_cores
-from .blockwise import Fragments
+from ..inference.memory import BASE_BYTES
+from .blockwise import Fragments, block_bytes
 from .comparison import Comparison
 from .edges import NEAREST, Offsets
 from .fragments import Watershed, background_share, voxel_affinities
+from .graph import GraphTooLarge
 from .instances import instance_scores
 from .membranes import THRESHOLDS, section_scores
 from .overlap import Overlap
@@ -69,8 +74,7 @@ def validate(
     """Score c,z,y,x predictions as `evaluate` would, after `segment` if the task is affinities.
 
     `truths` are z,y,x label values or ids, or c,z,y,x for the task `values`. `masks` are z,y,x, and 0 where the truth
-    is unknown. Affinities take about half a second for each million voxels, and the other tasks far less. Give
-    `thorough` once, at the end: it also finds the threshold for two classes, which takes about as long.
+    is unknown. Give `thorough` once, at the end: it also finds the threshold for two classes, which is slower.
     """
     cases = [
         _Case(prediction, truth if task == "values" else truth.reshape(shape), known)
@@ -81,11 +85,24 @@ def validate(
     if task == "values":
         return Validation("rmse", _averaged([value_scores(case.comparison) for case in cases]))
     if task == "affinities":
-        return _objects(cases, offsets or NEAREST, is_flat(voxel_size), threads or available_cores())
+        try:
+            with TemporaryDirectory(prefix="znn-") as folder:
+                return _objects(cases, offsets or NEAREST, is_flat(voxel_size), threads, folder)
+        except GraphTooLarge:
+            raise InputError("The affinities are still noise, with too many fragments to merge.") from None
     result = Validation("mean_dice", _averaged([class_scores(case.comparison, classes) for case in cases]))
     if thorough and classes and len(classes) == 2:
         return _with_threshold(result, cases, max(classes), int(np.argmax(classes)), is_flat(voxel_size))
     return result
+
+
+def segmenting_bytes(shape: Sequence[int], offsets: Offsets) -> int:
+    """The memory within which affinities of a z,y,x shape are cut and merged, beside what each scored voxel takes.
+
+    It holds several times the fragments of a trained network, and depends on no machine, so neither does a score.
+    """
+    voxels = prod(shape)
+    return max(block_bytes(shape, len(offsets), offsets), min(600 * voxels, 200_000_000), 20 * voxels)
 
 
 def _averaged(results: Sequence[dict[str, Any]]) -> Scores:
@@ -122,7 +139,7 @@ def _peak(merits: Sequence[float] | np.ndarray) -> int:
     return int(best[len(best) // 2])
 
 
-def _objects(cases: Sequence[_Case], offsets: Offsets, flat: bool, threads: int) -> Validation:
+def _objects(cases: Sequence[_Case], offsets: Offsets, flat: bool, threads: int | None, folder: str) -> Validation:
     """Objects that fill the volume are judged by VOI, and objects on a background by F1."""
     sections = not any(offset[0] for offset in offsets)
     flat, background, peak = flat or sections, 0.0, 0.0
@@ -135,7 +152,8 @@ def _objects(cases: Sequence[_Case], offsets: Offsets, flat: bool, threads: int)
     typical = float(np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")) if len(sizes) else 1.0
     # Blobs do best with one seed each, and tangled cells with many.
     smoothing = float(np.clip(np.cbrt(typical) / 8, 1, MOST_SMOOTHING).round(2)) if background else 1.0
-    scorers = [_scorer(case, Watershed(offsets, background, smoothing, flat, sections), threads) for case in cases]
+    method = Watershed(offsets, background, smoothing, flat, sections)
+    scorers = [_scorer(case, method, threads, Path(mkdtemp(dir=folder))) for case in cases]
 
     def scores(**settings: float) -> Scores:
         return _averaged([scorer(**settings) for scorer in scorers])
@@ -179,11 +197,13 @@ def _best_f1(scores: Callable[..., Scores], objects: int, typical: float, peak: 
     return best
 
 
-def _scorer(case: _Case, method: Watershed, threads: int) -> Callable[..., dict[str, Any]]:
+def _scorer(case: _Case, method: Watershed, threads: int | None, folder: Path) -> Callable[..., dict[str, Any]]:
     """A function that scores the arguments of `FragmentGraph.objects` without another look at the voxels."""
-    volume = open_volume(case.prediction)
-    fragments = Fragments(volume, method, Crew(Resources(threads=threads)).spread)
-    graph = fragments.graph()
+    volume, shape = open_volume(case.prediction), case.truth.shape
+    crew = Crew(Resources(threads=threads, memory=BASE_BYTES + segmenting_bytes(shape, method.offsets)))
+    crew.block_bytes = block_bytes(shape, len(method.offsets), method.offsets)
+    fragments = Fragments(volume, method, crew.spread, folder)
+    graph = fragments.graph(LEVELS[0], crew.memory)
     overlap = Overlap.of(case.truth, fragments.read(volume.box), case.known)
 
     def score(**settings: Any) -> dict[str, Any]:

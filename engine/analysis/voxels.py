@@ -11,7 +11,7 @@ from ...datasets.volume import Volume
 from ..errors import InputError
 from .comparison import Comparison
 from .overlap import Overlap
-from .reading import FEW, as_labels, as_probabilities, distinct
+from .reading import FEW, as_labels, as_probabilities, distinct, likeliest
 
 MOST_CLASSES = 1024
 
@@ -110,15 +110,15 @@ def _decided(prediction: Volume, classes: Sequence[int], threshold: float) -> Vo
         prediction,
         shape=(1, *prediction.shape[1:]),
         dtype=values.dtype,
-        fetch=lambda box: values[_likeliest(probabilities.fetch(box), threshold)][None],
+        fetch=lambda box: values[_chosen(probabilities.fetch(box), threshold)][None],
     )
 
 
-def _likeliest(probabilities: np.ndarray, threshold: float) -> np.ndarray:
+def _chosen(probabilities: np.ndarray, threshold: float) -> np.ndarray:
     """The index of each voxel's class. Of two classes, the second is chosen above `threshold`."""
     if len(probabilities) <= 2:
         return (probabilities[-1] > threshold).view(np.uint8)
-    return probabilities.argmax(axis=0)
+    return likeliest(probabilities)
 
 
 def value_scores(comparison: Comparison) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from math import prod
 import numpy as np
 
 from ...datasets.box import sizes_text
+from ..analysis.validation import segmenting_bytes
 from ..errors import InputError
 from ..inference.memory import BASE_BYTES, machine_memory, parse_size
 from ..networks.model import Model
@@ -96,7 +97,8 @@ def _forecast(learner: Learner, material: Material, limit: int) -> Forecast:
         "validation": scored * (item * network.output_channels + SCORING[material.task]),
     }
     allowed, taken = plan_parts(recipe.model, parts, config, limit - sum(needs.values()))
-    needs["validation"] += taken
+    cutting = [segmenting_bytes(box.shape, recipe.model.offsets) for _, box in parts if recipe.model.offsets]
+    needs["validation"] += max([taken, *cutting])
     return Forecast(learner, limit, needs, allowed, 2 * checkpoint + model + OTHER_FILES)
 
 

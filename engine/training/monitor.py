@@ -75,12 +75,18 @@ class Monitor:
             truths.append((truth > 0).astype(np.uint8) if self.config.boundary else truth)
             masks.append(None if known.all() else known)
         task = str(model.task)
-        result = validate(
-            predictions, truths, task, masks, model.classes, model.offsets, self.spacing, final, self.config.threads
-        )
-        scores = [point for point in self.history["scores"] if point[0] < budget.step] + [[budget.step, result.score]]
-        self.history |= {"name": result.name, "scores": scores, "latest": result.scores}
-        self.history["segmentation"] = result.segmentation
+        try:
+            result = validate(
+                predictions, truths, task, masks, model.classes, model.offsets, self.spacing, final, self.config.threads
+            )
+        except InputError as error:  # No reason to lose the steps since the last save.
+            log.warning(f"Step {budget.step:,} has no validation score. {error}")
+            self.history["latest"] = {}
+        else:
+            earlier = [point for point in self.history["scores"] if point[0] < budget.step]
+            self.history |= {"name": result.name, "scores": [*earlier, [budget.step, result.score]]}
+            self.history |= {"latest": result.scores, "segmentation": result.segmentation}
+            log.info(f"{'Finished at' if final else 'Validation at'} {self.status(budget)}")
         classes = model.classes and sorted(model.classes)
         self._views = []
         for (example, box), prediction, truth, mask in zip(
@@ -88,7 +94,6 @@ class Monitor:
         ):
             image, caption = example.image.read(box.shift(example.offset)), f"{example.image.name} ({box})"
             self._views.append(View(caption, image, truth, prediction, task, mask, classes, model.voxel_size))
-        log.info(f"{'Finished at' if final else 'Validation at'} {self.status(budget)}")
         self._ended, self._progress = time.monotonic(), budget.progress
         self._took = self._ended - began
         self.reserve = 2 * self._took

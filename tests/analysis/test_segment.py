@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 from itertools import pairwise
 
 import h5py
@@ -7,13 +8,17 @@ import pytest
 import waterz
 from scipy import ndimage
 from skimage.measure import label
+from znn.datasets.box import Box
+from znn.datasets.output.layout import in_turn
 from znn.datasets.volume import open_volume
 from znn.engine import InputError, evaluate, segment
 from znn.engine.analysis import blockwise, merging, segmentation
+from znn.engine.analysis.contacts import Contacts, Edges
 from znn.engine.analysis.edges import NEAREST, ends
-from znn.engine.analysis.graph import Contacts, FragmentGraph
+from znn.engine.analysis.fragments import Watershed
+from znn.engine.analysis.graph import FragmentGraph
 from znn.engine.analysis.merging import cut, merge_history
-from znn.engine.analysis.validation import validate
+from znn.engine.analysis.validation import segmenting_bytes, validate
 
 SHAPE = (19, 37, 45)
 LONG = (*NEAREST, (-2, 0, 0), (0, -4, 0), (0, 3, -3))
@@ -60,10 +65,10 @@ def test_merging_matches_waterz(threshold, monkeypatch):
     parts = []
     for channel, offset in zip(values, NEAREST, strict=True):
         here, there = ends(fragments.shape, offset)
-        crosses = fragments[here] != fragments[there]
-        parts.append(Contacts.of(fragments[here][crosses], fragments[there][crosses], channel[here][crosses], True))
+        parts.append(Edges(fragments[here], fragments[there], channel[here], True))
     sizes = np.bincount(fragments.ravel())
-    ours = FragmentGraph(sizes, np.ones(len(sizes)), [Contacts.joined(parts)].copy).objects(threshold**0.5)
+    ours = FragmentGraph(sizes, np.ones(len(sizes)), [Contacts.of(parts, values.size)].copy)
+    ours = ours.objects(threshold**0.5)
     theirs = next(waterz.agglomerate(values**2, [1 - threshold], fragments=fragments.astype(np.uint64)))
     assert 1 < ours.max() < fragments.max()
     assert same_objects(ours[fragments], theirs)
@@ -184,6 +189,57 @@ def test_an_interrupted_run_repeats_no_block(tmp_path, monkeypatch, step):
     assert len(done) == len(set(done)) == 12
     assert np.array_equal(open_volume(tmp_path / "o.h5").read()[0], want)
     assert [path.name for path in tmp_path.iterdir()] == ["o.h5"]
+
+
+@pytest.mark.parametrize("name", ["o.h5", "o.zarr"])
+def test_blocks_written_from_other_fragments_are_not_kept(tmp_path, monkeypatch, name):
+    values = affinities(cells(radius=5), noise=0.25)
+    want, written = segment(values, threads=1), []
+
+    def other_ids(fragments, objects, store, box):
+        if len(written) == 9:
+            raise KeyboardInterrupt
+        written.append(store(box, np.full(box.shape, 999, np.uint32)))
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(segmentation, "NOTES", 1)
+        patch.setattr(segmentation, "_relabel", other_ids)
+        segment(values, tmp_path / name, threads=1)
+    segment(values, tmp_path / name)
+    assert np.array_equal(open_volume(tmp_path / name).read()[0], want)
+
+
+def test_contacts_count_each_edge_once_across_blocks(tmp_path):
+    offsets = (*LONG, (13, -17, 2), (0, 0, -30))
+    values = affinities(cells(), offsets, noise=0.6)
+    method = Watershed(offsets, 0.3, 1, False, False)
+    fragments = blockwise.Fragments(open_volume(values), method, in_turn, tmp_path)
+    ids, want = fragments.read(Box.of(SHAPE)), np.zeros((3, fragments.count + 1, fragments.count + 1))
+    for channel, offset in zip(values, offsets, strict=True):
+        here, there = ends(SHAPE, offset)
+        for table, terms in zip(want, (channel[here] ** 2, 1, offset in NEAREST), strict=True):
+            np.add.at(table, (np.minimum(ids[here], ids[there]), np.maximum(ids[here], ids[there])), terms)
+    want[:, 0], found = 0, np.zeros_like(want)
+    for part in fragments.graph().parts():
+        assert not found[:, part.first, part.second].any()
+        found[:, part.first, part.second] = part[2:]
+    assert np.allclose(found, np.triu(want, 1) * (want[2] > 0))
+
+
+def test_the_worst_affinities_keep_within_the_memory_of_validation(monkeypatch):
+    """An untrained network may say "joined" along one axis and "apart" along another, which splits every voxel."""
+    monkeypatch.setattr(blockwise, "BLOCK", (128, 128, 128))
+    values, truth = np.zeros((6, 96, 96, 96), np.float32), np.ones((96, 96, 96), np.uint8)
+    values[:] = np.reshape([0.95, 0.05, 0.6] * 2, (6, 1, 1, 1))
+    validate([values[:, :9, :9, :9].copy()], [truth[:9, :9, :9]], "affinities", offsets=LONG)  # Compiles.
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="still noise"):
+            validate([values], [truth], "affinities", offsets=LONG)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < segmenting_bytes(truth.shape, LONG) + 60 * truth.size
 
 
 def test_too_little_memory_for_the_graph_keeps_the_fragments(tmp_path, monkeypatch):
