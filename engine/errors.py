@@ -3,13 +3,17 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+MAX_CHOICES = 50
+
 
 class InputError(ValueError):
     """Something that the user can mend. The message gives the cause and the remedy."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or lists them all."""
+    """A sentence that offers the nearest known word, or lists them."""
     known = list(known)
-    nearest = get_close_matches(word, known, 1)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
+    spelling = {each.lower(): each for each in known}
+    if nearest := get_close_matches(word.lower(), spelling, 1):
+        return f"Did you mean '{spelling[nearest[0]]}'?"
+    return f"Choose from: {', '.join(known[:MAX_CHOICES])}{', and more' * (len(known) > MAX_CHOICES)}."

@@ -41,20 +41,26 @@ def predict_samples(options: Options, net: str | Path | None, samples: str | Non
     prefix.parent.mkdir(parents=True, exist_ok=True)
     written = []
     for stem, volume, rule, inside in jobs:
-        stems = {name: f"{stem}_{_node(name)}" for name in network.outputs}
-        as_wanted = len(stems) == 1 and inside == volume.box
-        whole = f"{stems[network.outputs[0]]}.h5" if as_wanted else f"{stem}.whole.h5"
-        predict(model, volume, whole, **{"normalize": rule} | options.runtime() | given)
-        first, overwrite = 0, given.get("overwrite", False)
-        for name, stem in stems.items():
-            channels = range(first, first := first + network.widths[name])
-            if not as_wanted:
-                _copy(whole, channels, inside, f"{stem}.h5", overwrite)
-            for index, channel in enumerate(channels):
-                _copy(whole, range(channel, channel + 1), inside, f"{stem}_{index}.tif", overwrite)
-            log.info("The result is %s.h5, with a TIFF stack of each channel beside it.", stem)
-            written.append(Path(f"{stem}.h5"))
+        written += _predict(model, volume, inside, stem, {"normalize": rule} | options.runtime() | given)
     return written
+
+
+def _predict(model: Model, volume: Volume, inside: Box, sample: str, settings: dict[str, Any]) -> list[Path]:
+    """An HDF5 file for each output and a TIFF stack for each channel, cut to `inside`. Names start with `sample`."""
+    network = model.network
+    stems = {name: f"{sample}_{_node(name)}" for name in network.outputs}
+    as_wanted = len(stems) == 1 and inside == volume.box
+    whole = f"{stems[network.outputs[0]]}.h5" if as_wanted else f"{sample}.whole.h5"
+    predict(model, volume, whole, **settings)
+    channels, overwrite = range(0), settings.get("overwrite", False)
+    for name, stem in stems.items():
+        channels = range(channels.stop, channels.stop + network.widths[name])
+        if not as_wanted:
+            _copy(whole, channels, inside, f"{stem}.h5", overwrite)
+        for index, channel in enumerate(channels):
+            _copy(whole, range(channel, channel + 1), inside, f"{stem}_{index}.tif", overwrite)
+        log.info("The result is %s.h5, with a TIFF stack of each channel beside it.", stem)
+    return [Path(f"{stem}.h5") for stem in stems.values()]
 
 
 def _forward_net(options: Options) -> Path:
@@ -93,7 +99,7 @@ def _node(layer: str) -> str:
 
 def _copy(source: str, channels: range, box: Box, out: str, overwrite: bool) -> None:
     whole = open_volume(f"{source}:/main")
-    part: Volume = open_volume(whole, channels=channels).crop(box)
+    part = open_volume(whole, channels=channels).crop(box)
     complete = len(channels) == whole.shape[0]
     meaning = {key: part.attributes.get(key) for key in ("task", "classes", "offsets", "segmentation") if complete}
     layout = Layout(part.shape, part.dtype, BLOCK, part.voxel_size, meaning)

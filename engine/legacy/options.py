@@ -29,6 +29,7 @@ class Options:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.parser = configparser.ConfigParser(strict=False, inline_comment_prefixes=("#", ";"))
+        self.homes: dict[str, Path] = {}  # The file that opens each section.
         self._read(self.path)
         if not self.parser.has_section(PARAMETERS):
             raise InputError(f"{path} has no [{PARAMETERS}] section, so it is no config of ZNN's.")
@@ -37,7 +38,7 @@ class Options:
         self._report_unused()
 
     def fault(self, key: str, cause: str, section: str = PARAMETERS) -> InputError:
-        return InputError(f"{self.path}: {key} in [{section}] {cause}")
+        return InputError(f"{self.homes[section]}: {key} in [{section}] {cause}")
 
     def text(self, key: str, default: str | None = None, section: str = PARAMETERS) -> str:
         if not self.parser.has_section(section):
@@ -111,6 +112,7 @@ class Options:
             self.parser.read_string(read_text(path), str(path))
         except configparser.Error as error:
             raise InputError(f"{path} is malformed. {error}") from error
+        self.homes = dict.fromkeys(self.parser.sections(), path) | self.homes
 
     def _report_unused(self) -> None:
         keys, known = set(self.parser[PARAMETERS]) - set(self.parser.defaults()), (USED + " " + AUTOMATIC).split()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...datasets.box import Box
+from ...datasets.labels import as_ids
 from ...datasets.volume import open_volume
 from ..errors import InputError, suggest
 from ..networks.network import Network
@@ -77,9 +78,7 @@ def _centred(sources: list[Source]) -> list[Source]:
 
 
 def _ids(source: Source) -> Source:
-    """ZNN reads a colour as the id 65536·red + 256·green + blue."""
+    """To ZNN, an axis of three bytes is a colour, whether or not the file says so."""
     volume = open_volume(source, expected_channels=3)
-    if volume.shape[0] != 3 or volume.dtype != np.uint8:
-        return source
-    red, green, blue = volume.read().astype(np.uint32)
-    return red << 16 | green << 8 | blue
+    is_colour = volume.shape[0] == 3 and volume.dtype == np.uint8
+    return as_ids(volume).read()[0].astype(np.uint32) if is_colour else source

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import InputError, suggest
 from .heads import with_channels, with_function
-from .model import Model
+from .model import WANTED, Model
 from .network import Network
 from .presets import PRESETS, preset
 from .sliding import densified
@@ -18,11 +18,13 @@ def load_model(model: str | Path | Model) -> Model:
     """Open a run folder, its `model.h5`, an `.onnx` file or a ZNN checkpoint. Never gives untrained weights."""
     if isinstance(model, Model):
         return model
-    path = Path(model) / "model.h5" if Path(model).is_dir() else Path(model)
-    if not is_trained(model) and not Path(model).is_dir():
-        raise InputError(f"{model} is a network with no trained weights. Train it with `znn train --net {model}`.")
+    path = Path(model)
+    if path.is_dir():
+        path /= "model.h5"
+    elif path.suffix.lower() in UNTRAINED or (preset_name(str(model)) and not path.exists()):
+        raise InputError(f"{model} has no trained weights. Give the run folder that `znn train` makes from it.")
     if not path.is_file():
-        raise InputError(f"There is no model at {path}. Give a run folder, a model.h5, an .onnx file or a checkpoint.")
+        raise InputError(f"There is no model at {path}. {WANTED}")
     if path.suffix.lower() == ".onnx":
         from .onnx.importer import read_model
 
@@ -67,10 +69,18 @@ def load_network(
 
 
 def is_trained(net: str | Path | Network | Model) -> bool:
-    """Whether NET is a MODEL, which brings weights and settings, and not just a description of layers."""
+    """Whether NET is a MODEL, which brings weights and settings, and not just a description of layers.
+
+    A name that is neither is refused, so that callers learn of it before any long work.
+    """
     if isinstance(net, Network | Model):
         return isinstance(net, Model)
-    return not preset_name(net) and Path(net).suffix.lower() not in UNTRAINED
+    if preset_name(net):
+        return False
+    if not Path(net).exists():
+        hint = suggest(str(net), PRESETS) if str(net).isidentifier() else "Check the path."
+        raise InputError(f"{net} is neither a file nor a preset. {hint}")
+    return Path(net).suffix.lower() not in UNTRAINED
 
 
 def preset_name(net: object) -> str | None:
@@ -82,15 +92,12 @@ def preset_name(net: object) -> str | None:
 def _read_network(net: str | Path | Network | Model, channels: int | None, seed: int) -> Network:
     if isinstance(net, Network):
         return net
-    if not isinstance(net, Model) and not Path(net).exists():
-        hint = "Check the path." if Path(net).suffix else suggest(str(net), PRESETS)
-        raise InputError(f"{net} is neither a file nor a preset. {hint}")
     if isinstance(net, Model) or is_trained(net):
         return load_model(net).network
     if Path(net).suffix.lower() == ".toml":
-        from .toml_format import read_toml
+        from .toml_format import read_network
 
-        return read_toml(Path(net), channels or 1, seed)
+        return read_network(Path(net), channels or 1, seed)
     from .original.text import read_znn
 
     return read_znn(Path(net), seed)

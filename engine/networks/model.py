@@ -20,6 +20,7 @@ from .network import Network
 FORMAT = "znn-model"
 VERSION = 1
 MAX_HEADER_BYTES = 8_000_000
+WANTED = "Give a run folder, its model.h5, an .onnx file or a ZNN checkpoint."
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Model:
             file["header"] = np.bytes_(self._header())
             _write_arrays(file.create_group("arrays"), self.network.arrays)
             if state:
-                file["state_header"] = np.bytes_(_to_json(plain))
+                file["state_header"] = np.bytes_(to_json(plain))
                 _write_arrays(file.create_group("state"), arrays)
         write_atomically(Path(path), image.getvalue())
 
@@ -77,7 +78,7 @@ class Model:
     def load(path: str | Path) -> "Model":
         with read_hdf5(path) as file:
             if file.attrs.get("format") != FORMAT:
-                raise InputError("It is no model. Give a run folder, its model.h5, an .onnx file or a ZNN checkpoint.")
+                raise InputError(f"It is no model. {WANTED}")
             if file.attrs["version"] > VERSION:
                 raise InputError(f"It has format {file.attrs['version']}, and this znn reads {VERSION}. Upgrade znn.")
             if file["header"].nbytes > MAX_HEADER_BYTES:
@@ -86,7 +87,7 @@ class Model:
             return Model.restore(Network.restore(header["network"], _datasets(file["arrays"])), header)
 
     def _header(self) -> bytes:
-        return _to_json(self.describe() | {"network": self.network.describe()})
+        return to_json(self.describe() | {"network": self.network.describe()})
 
 
 def load_state(path: str | Path) -> dict[str, Any]:
@@ -107,7 +108,9 @@ def read_hdf5(path: str | Path) -> Iterator[h5py.File]:
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except (OSError, LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
-        raise InputError(f"{path} is damaged, or is no model ({error}). Copy it again, or give another.") from error
+        if not h5py.is_hdf5(path):
+            raise InputError(f"{path} is no model, or is damaged. {WANTED}") from error
+        raise InputError(f"{path} is damaged ({error}). Copy it again, or give another.") from error
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -125,7 +128,8 @@ def write_atomically(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _to_json(data: Any) -> bytes:
+def to_json(data: Any) -> bytes:
+    """NumPy's numbers and arrays count as plain data."""
     return json.dumps(data, default=lambda value: value.tolist()).encode()
 
 

@@ -1,7 +1,6 @@
 """The native network file: `[inputs]`, `outputs`, and a `[[layer]]` table for each layer."""
 
 import re
-import tomllib
 from collections.abc import Collection
 from dataclasses import MISSING, fields
 from functools import cache
@@ -15,7 +14,7 @@ from .layers import Layer, LayerError, same_padding
 from .layers.activation import FUNCTIONS
 from .layers.base import ONES, TYPES
 from .network import MAX_LAYERS, Network
-from .textfile import read_text, shallow_toml
+from .textfile import parse_toml, read_text
 
 LINE = "__line__"
 OPENING = re.compile(r"""\s*(?:(\[\[\s*["']?layer["']?(?:\.step)*\s*]]).*|(?:\w+\s*=\s*\[\s*)?\{(?=\s*\w))""")
@@ -23,7 +22,7 @@ TRIPLES = ("size", "stride", "dilation", "repeat", "factor", "output_padding")
 PAIRS = ("padding", "margins")
 
 
-def read_toml(path: Path, channels: int = 1, seed: int = 0) -> Network:
+def read_network(path: Path, channels: int = 1, seed: int = 0) -> Network:
     """A file without `[inputs]` has one, named `input`, with `channels` channels."""
     reader = _Reader(path)
     table = reader.parse()
@@ -40,18 +39,13 @@ def read_toml(path: Path, channels: int = 1, seed: int = 0) -> Network:
 class _Reader:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.lines = shallow_toml(read_text(path), path).split("\n")
+        self.lines = read_text(path).split("\n")
         self.starts: dict[str, int] = {}
 
     def parse(self) -> dict[str, Any]:
         """tomllib keeps no positions, so each layer's line number is written into its table first."""
-        try:
-            tomllib.loads("\n".join(self.lines))
-            return tomllib.loads("\n".join(_numbered(line, n) for n, line in enumerate(self.lines, 1)))
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(f"{self.path} is not valid TOML: {error}.") from error
-        except RecursionError as error:
-            raise InputError(f"{self.path} nests its brackets too deeply to be a network.") from error
+        parse_toml("\n".join(self.lines), self.path)  # So that bad syntax is reported at its own line.
+        return parse_toml("\n".join(_numbered(line, n) for n, line in enumerate(self.lines, 1)), self.path)
 
     def fault(self, cause: str, start: int, key: str = "") -> InputError:
         """Points at the line of `key` in the table that opens at line `start`, or else at that line."""
@@ -74,9 +68,8 @@ class _Reader:
             return _adapter(kind).validate_python(value)
         except ValidationError as error:
             first = error.errors()[0]
-            cause = (
-                "It needs a value for each of z, y and x" if first["type"] in ("missing", "too_long") else first["msg"]
-            )
+            is_misshapen = key in TRIPLES + PAIRS and first["type"] in ("missing", "too_long", "tuple_type")
+            cause = "It needs one number, or a value for each of z, y and x" if is_misshapen else first["msg"]
             raise self.fault(f"{key} cannot be {repr(value)[:60]}. {cause}.", start, key) from error
 
     def layers(self, tables: Any, previous: str, start: int, inner: bool = False) -> tuple[Layer, ...]:

@@ -185,3 +185,9 @@ def test_ranges():
     for text in ("1,x", "5-3", "1-999999999"):
         with pytest.raises(InputError, match="no range"):
             sample_numbers(text)
+
+
+def test_a_fault_in_the_spec_names_the_spec(config):
+    Path("data.spec").write_text(SPEC.replace("output = 1", ""))
+    with pytest.raises(InputError, match=r"^data.spec: output in \[sample1\] is missing"):
+        translate(Options(config()), None, {})

@@ -95,3 +95,15 @@ def test_a_run_folder_with_a_presets_name_does_not_take_its_place(model, tmp_pat
     assert load_network("unet").input_channels == 1
     assert load_network("./unet").input_channels == load_model("unet").network.input_channels == 2
     assert make_config(None, image="a.h5", label="b.h5", out="unet", net="unet").net == "unet"
+
+
+def test_a_mistyped_network_is_named_before_any_volume_is_opened(znn, tmp_path):
+    result = znn("train", "--image", "no.tif", "--label", "no.tif", "--out", tmp_path / "run", "--net", "UNet3d")
+    assert result.exit_code == 1 and "Did you mean 'unet'?" in result.stderr
+
+
+@pytest.mark.parametrize("name, cause", [("image.tif", "is no model"), ("config.toml", "Give the run folder")])
+def test_a_file_that_is_no_model_says_what_to_give(tmp_path, name, cause):
+    (tmp_path / name).write_text("anything")
+    with pytest.raises(InputError, match=cause):
+        load_model(tmp_path / name)

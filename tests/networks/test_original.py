@@ -169,3 +169,9 @@ def test_bad_checkpoints_are_refused(data, tmp_path):
         del file["processing/znn/train/network/conv2/filters"]
     with pytest.raises(InputError, match=r"conv2.*filters"):
         load_model(path)
+
+
+def test_a_misspelt_key_gets_a_warning(tmp_path, caplog):
+    (tmp_path / "net.znn").write_text(SMALL.replace("function_args", "function_arg"))
+    load_network(tmp_path / "net.znn")
+    assert "line 15: ZNN has no key 'function_arg'" in caplog.text and "'function_args'?" in caplog.text

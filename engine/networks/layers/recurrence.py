@@ -19,6 +19,7 @@ class Recurrence(Layer):
     """The state has `channels` channels, and before the first section it is the learned array `start`.
 
     The step's own arrays are named `NAME.LAYER.KEY`. Past a sequence's length the output is 0 and the state stays.
+    A step always sees one whole section, so statistics within it do not depend on the tiling.
     """
 
     channels: int
@@ -31,10 +32,6 @@ class Recurrence(Layer):
         self.at_least(1, "channels")
         for layer in self.cell()[0]:
             layer.require(not isinstance(layer, Recurrence | BatchNorm), f"a step cannot hold a {layer.type} layer.")
-
-    @property
-    def patch_statistics(self) -> bool:
-        return False  # A step always sees one whole section.
 
     def step_widths(self, channels: int) -> dict[str, int]:
         return widths(self.cell()[0], {"input": channels, "state": self.channels})

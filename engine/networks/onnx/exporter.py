@@ -1,6 +1,5 @@
 """Writing a model as an ONNX file, for GPUs and other tools."""
 
-import json
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -11,7 +10,7 @@ from onnx import helper
 from ...errors import InputError
 from ...progress import log
 from ..loading import load_model
-from ..model import Model, write_atomically
+from ..model import Model, to_json, write_atomically
 from ..network import Network
 from . import METADATA
 from .writer import OPSET, Writer, Written
@@ -32,7 +31,7 @@ def export(model: str | Path | Model, out: str | Path, overwrite: bool = False) 
     file = to_onnx(model.network, ("batch", *_declared_size(model)))
     geometry = model.network.geometry
     settings = {
-        METADATA: json.dumps(model.describe(), default=lambda value: value.tolist()),
+        METADATA: to_json(model.describe()).decode(),
         "normalize": model.normalize,
         "task": model.task,
         "smallest_input": ",".join(map(str, geometry.smallest)),

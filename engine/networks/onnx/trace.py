@@ -98,7 +98,7 @@ class Trace:
             self._check_limits(layer.width(*(x.channels for x in xs)), frame)
             node = self._build(layer, xs, arrays or {})
         except LayerError as error:
-            raise InputError(str(error).partition(": ")[2]) from error  # The file does not know the layer's name.
+            raise InputError(error.cause) from error  # The file does not know the layer's name.
         rank = max((len(x.view) for x in xs), default=2)
         self.layers.append(layer)
         self.tensors.append(Tensor(name, node, frame, (*node.shape[:2], *node.shape[7 - rank :])))

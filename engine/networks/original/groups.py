@@ -1,12 +1,10 @@
 """ZNN's groups of nodes and edges, and their translation to layers."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from math import isfinite
 from typing import Any
-
-import numpy as np
 
 from ...errors import InputError, suggest
 from ..layers import Activation, Add, Bias, Conv, Crop, Dropout, Layer, LayerError, Maxout, MaxPool
@@ -87,7 +85,7 @@ class _Signal:
     dilation: Triple
 
 
-def translate(groups: list[Group], arrays: Mapping[str, np.ndarray] | None = None, seed: int = 0) -> Network:
+def translate(groups: list[Group], seed: int = 0) -> Network:
     """Inputs and outputs are in the order of their names, since a checkpoint keeps no other."""
     by_name, incoming = _connect(groups)
     sources = {name: [edge.text("input") for edge in edges] for name, edges in incoming.items()}
@@ -100,7 +98,7 @@ def translate(groups: list[Group], arrays: Mapping[str, np.ndarray] | None = Non
             arrivals = [_edge(edge, signals[edge.text("input")], node, layers) for edge in incoming[name]]
             signals[name] = _node(node, arrivals, name in outputs, layers)
         inputs = {name: signals[name].channels for name in sorted(incoming) if not incoming[name]}
-        return Network(inputs, layers, outputs, arrays, seed)
+        return Network(inputs, layers, outputs, seed=seed)
     except CycleError as error:
         cycle = error.args[1]
         raise by_name[cycle[0]].fault(f"it is part of a cycle, {' > '.join(cycle)}. Remove an edge.") from error

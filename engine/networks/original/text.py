@@ -2,10 +2,16 @@
 
 from pathlib import Path
 
-from ...errors import InputError
+from ...errors import InputError, suggest
+from ...progress import log
 from ..network import Network
 from ..textfile import read_text
 from .groups import TYPES, Group, translate
+
+KEYS = (
+    "type", "size", "input", "output", "function", "function_args", "init", "init_args", "stride", "repeat", "offset",
+    "ratio", "dense", "seeding", "fft", "load", "eta", "momentum", "weight_decay",
+)  # fmt: skip
 
 
 def read_znn(path: Path, seed: int = 0) -> Network:
@@ -13,7 +19,7 @@ def read_znn(path: Path, seed: int = 0) -> Network:
 
 
 def read_groups(path: Path) -> list[Group]:
-    """As in ZNN, only two words of a line count, and unknown keys are kept. `#` starts a comment."""
+    """As in ZNN, only two words of a line count, and an unknown key is no error. `#` starts a comment."""
     groups: list[Group] = []
     for number, line in enumerate(read_text(path).split("\n"), 1):
         words, where = line.partition("#")[0].split(), f"{path}, line {number}: "
@@ -25,8 +31,10 @@ def read_groups(path: Path) -> list[Group]:
             raise InputError(f"{where}'{words[0][:40]}' has no value. Write a key, a space and a value.")
         if words[0] in TYPES:
             groups.append(Group(words[0], words[1], where))
-        else:
+        elif words[0] in KEYS:
             groups[-1].values[words[0]], groups[-1].places[words[0]] = words[1], where
+        else:
+            log.warning("%sZNN has no key '%s', so it has no effect. %s", where, words[0][:40], suggest(words[0], KEYS))
     if not groups:
         raise InputError(f"{path} is empty. A network needs blocks that start with 'nodes NAME' and 'edges NAME'.")
     return groups
