@@ -11,7 +11,7 @@ from .options import Threads
 
 def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for all that it makes.")] = Path("znn-demo"),
-    steps: Annotated[int, typer.Option(min=1, help="Steps of training.")] = 1500,
+    steps: Annotated[int, typer.Option(metavar="N", min=1, help="Steps of training.")] = 1500,
     threads: Threads = None,
 ) -> None:
     """Make a synthetic volume of cells, then train, predict, segment and score. Takes a minute or two."""

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from .display import show_json, show_table
-from .options import Json, Roi
-from .reading import Axes, Channels, numbers, reading_options
+from .options import Json, Roi, numbers, option
+from .reading import READING, Axes, Channels, reading_options
 
 _SCORES = {
     "rand_f": "Rand F-score",
@@ -14,7 +14,7 @@ _SCORES = {
     "voxel_error": "Voxel error",
     "mean_dice": "Mean Dice, without class 0",
     "mean_iou": "Mean IoU, without class 0",
-    "voi": "Variation of information, bits",
+    "voi": "Variation of information, bits (0 is best)",
     "voi_split": "  from splits",
     "voi_merge": "  from merges",
     "rand_error": "Adapted Rand error",
@@ -36,22 +36,22 @@ _SCORES = {
 
 
 def eval(
-    prediction: Annotated[str, typer.Argument(help="FILE or FILE:/DATASET: probabilities, labels, ids or values.")],
-    truth: Annotated[str, typer.Argument(help="FILE or FILE:/DATASET.")],
+    prediction: Annotated[str, typer.Argument(metavar="PREDICTION", help="Probabilities, labels, ids or values.")],
+    truth: Annotated[str, typer.Argument(metavar="TRUTH", help="The true labels, ids or values.")],
     task: Annotated[
         Literal["classes", "membranes", "instances", "values"] | None,
         typer.Option(help="Which scores. Default: what the prediction records."),
     ] = None,
-    mask: Annotated[str | None, typer.Option(help="A volume that is 0 where the truth is unknown.")] = None,
+    mask: Annotated[str | None, typer.Option(metavar="VOL", help="0 where the truth is unknown.")] = None,
     roi: Roi = None,
-    ignore: Annotated[list[int] | None, typer.Option(help="A true value that means unknown. May repeat.")] = None,
+    ignore: Annotated[list[int] | None, option(None, "VALUE", "A true value that means unknown. May repeat.")] = None,
     offset: Annotated[str | None, typer.Option(metavar="Z,Y,X", help="Where a smaller truth starts.")] = None,
     classes: Annotated[str | None, typer.Option(metavar="A,B,...", help="The true value of each channel.")] = None,
-    threshold: Annotated[float | None, typer.Option(help="Between two classes, or for segmenting first.")] = None,
-    membrane: Annotated[int | None, typer.Option(help="The true value of membranes. Default: the lower.")] = None,
+    threshold: Annotated[float | None, option(None, "T", "Between two classes, or for segmenting first.")] = None,
+    membrane: Annotated[int | None, option(None, "VALUE", "The true value of membranes. Default: the lower.")] = None,
     channels: Channels = None,
     axes: Axes = None,
-    truth_axes: Annotated[str | None, typer.Option(help="The axes of the truth and the mask, as stored.")] = None,
+    truth_axes: Annotated[str | None, option(READING, "ORDER", "The same for the truth and the mask.")] = None,
     json: Json = False,
 ) -> None:
     """Score a prediction or a segmentation against the truth."""
@@ -88,11 +88,12 @@ def _show(scores: dict[str, Any]) -> None:
         show_table(["Class", "Dice", "IoU", "True voxels", "Found voxels"], rows)
         if len(scores["classes"]) == 2:
             print("\nIf one class is membrane, --task membranes gives the Rand F-score.")
-    if scores["task"] == "instances":
+    if scores.get("truth_zero_voxels"):
         print(
             f"\nTruth 0 ({scores['truth_zero_voxels']:,} voxels) is left out of the variation of information and the "
             "Rand error.\nObjects found on it count against F1; if it means unlabelled, give --ignore 0."
         )
+    if scores["task"] == "instances":
         _show_worst("Worst splits", "True id", "Found id", scores["worst_splits"])
         _show_worst("Worst merges", "Found id", "True id", scores["worst_merges"])
 

@@ -9,8 +9,10 @@ from .options import Overwrite
 
 
 def export(
-    model: Annotated[str, typer.Argument(help="A run folder, its model.h5, an .onnx file or a ZNN checkpoint.")],
-    out: Annotated[Path, typer.Argument(help="The .onnx file to write.")],
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A run folder, model.h5, .onnx file or ZNN checkpoint.")
+    ],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="The .onnx file to write.")],
     overwrite: Overwrite = False,
 ) -> None:
     """Write a model as ONNX, to run it on a GPU or in another tool."""

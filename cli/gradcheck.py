@@ -7,18 +7,23 @@ from typing import Annotated
 import typer
 
 from .display import show_error, show_json, show_table
-from .options import Algorithm, Json, Threads, triple
+from .options import Algorithm, Json, Threads, option, triple
+
+CURVATURE = "Curvature"
 
 
 def gradcheck(
-    net: Annotated[str | None, typer.Argument(help="A network or model. Default: every op and loss.")] = None,
+    net: Annotated[
+        str | None,
+        typer.Argument(metavar="NET", help="A network or model. Default: every op and loss."),
+    ] = None,
     input_shape: Annotated[str | None, typer.Option(metavar="Z,Y,X", help="The network's input size.")] = None,
     curvature: Annotated[
-        bool, typer.Option("--curvature", help="Report a model's largest Hessian eigenvalue on --image and --label.")
+        bool, option(CURVATURE, None, "Report a model's largest Hessian eigenvalue instead.", "--curvature")
     ] = False,
-    image: Annotated[str | None, typer.Option(metavar="VOL", help="For --curvature.")] = None,
-    label: Annotated[str | None, typer.Option(metavar="VOL", help="For --curvature.")] = None,
-    config: Annotated[str | None, typer.Option(help="For --curvature: a training config, such as a run's.")] = None,
+    image: Annotated[str | None, option(CURVATURE, "VOL", "On patches of this image,")] = None,
+    label: Annotated[str | None, option(CURVATURE, "VOL", "with these labels.")] = None,
+    config: Annotated[str | None, option(CURVATURE, "FILE", "Or as a training config says, such as a run's.")] = None,
     algorithm: Algorithm = None,
     threads: Threads = None,
     json: Json = False,

@@ -7,6 +7,8 @@ import typer
 
 from .forecast import show_forecasts
 from .options import (
+    MACHINE,
+    ZNN,
     Algorithm,
     DryRun,
     Dtype,
@@ -19,67 +21,64 @@ from .options import (
     Slurm,
     Threads,
     Workers,
+    option,
     triple,
 )
 from .reading import Axes, Channels, VoxelSize, reading_options
 
-_ZNN = "ZNN's config files"
+IMPORTED = "Models from other tools"
 
 
 def infer(
     model: Annotated[
-        Path | None, typer.Argument(help="A run folder, model.h5, .onnx file or ZNN checkpoint; or ZNN's config.cfg.")
+        Path | None,
+        typer.Argument(metavar="MODEL", help="A run folder, model.h5, .onnx file or ZNN checkpoint; or ZNN's .cfg."),
     ] = None,
     volumes: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="VOL... OUT",
+            metavar="VOL OUT",
             help="Volumes (FILE, FILE:/DATASET, a folder of sections, a quoted pattern), then the output: .h5, .zarr, "
             ".tif or .nii.gz. For several volumes it is a folder, or a quoted name with a * in it.",
         ),
     ] = None,
-    tile: Annotated[
-        str | None, typer.Option(metavar="Z,Y,X", help="Output voxels computed at a time. It never changes the result.")
-    ] = None,
-    memory: Memory = None,
     roi: Roi = None,
     mask: Mask = None,
-    dry_run: DryRun = False,
-    normalize: Annotated[
-        str | None,
-        typer.Option(
-            metavar="RULE",
-            help="content, none, standard, section, unit, symmetric, percentile or MEAN,STD. Default: the model's.",
-        ),
-    ] = None,
-    output_function: Annotated[
-        Literal["sigmoid", "softmax"] | None, typer.Option(help="Turn a network's logits into probabilities.")
-    ] = None,
-    patch: Annotated[
-        str | None, typer.Option(metavar="Z,Y,X", help="Input size of a network with instance or group normalisation.")
-    ] = None,
-    overlap: Annotated[float | None, typer.Option(help="How far such patches overlap. Default: 0.25.")] = None,
     flips: Annotated[bool, typer.Option("--flips", help="Average over mirror images: up to 8 times the work.")] = False,
     resample: Annotated[bool, typer.Option("--resample", help="Run at the model's voxel size.")] = False,
     uint8: Annotated[bool, typer.Option("--uint8", help="Store probabilities as 0 to 255.")] = False,
+    dry_run: DryRun = False,
+    overwrite: Overwrite = False,
     axes: Axes = None,
     voxel_size: VoxelSize = None,
     channels: Channels = None,
-    overwrite: Overwrite = False,
+    normalize: Annotated[
+        str | None,
+        option(
+            IMPORTED,
+            "RULE",
+            "content, none, standard, section, unit, symmetric, percentile or MEAN,STD. Default: the model's.",
+        ),
+    ] = None,
+    output_function: Annotated[
+        Literal["sigmoid", "softmax"] | None, option(IMPORTED, None, "Turn a network's logits into probabilities.")
+    ] = None,
+    patch: Annotated[str | None, option(IMPORTED, "Z,Y,X", "Input size, with instance or group normalisation.")] = None,
+    overlap: Annotated[float | None, option(IMPORTED, "SHARE", "How far such patches overlap. Default: 0.25.")] = None,
     threads: Threads = None,
+    memory: Memory = None,
+    tile: Annotated[
+        str | None, option(MACHINE, "Z,Y,X", "Output voxels computed at a time. It never changes the result.")
+    ] = None,
     dtype: Dtype = None,
     algorithm: Algorithm = None,
     profile: Profile = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
     slurm: Slurm = None,
-    config: Annotated[Path | None, typer.Option("-c", "--config", help="The .cfg file.", rich_help_panel=_ZNN)] = None,
-    net: Annotated[
-        Path | None, typer.Option("-n", "--net", help="A checkpoint in place of forward_net.", rich_help_panel=_ZNN)
-    ] = None,
-    samples: Annotated[
-        str | None, typer.Option("-r", "--range", help="Samples, such as 1,3-5.", rich_help_panel=_ZNN)
-    ] = None,
+    config: Annotated[Path | None, option(ZNN, "FILE", "The .cfg file.", "-c", "--config")] = None,
+    net: Annotated[Path | None, option(ZNN, "FILE", "A checkpoint in place of forward_net.", "-n", "--net")] = None,
+    samples: Annotated[str | None, option(ZNN, "SAMPLES", "Such as 1,3-5.", "-r", "--range")] = None,
 ) -> None:
     """Predict whole volumes with a trained model. The same command again resumes its work."""
     options: dict[str, Any] = {

@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any
 
-import typer
+from .options import numbers, option
 
-Axes = Annotated[str | None, typer.Option(help="The file's axes in stored order, such as zyxc. Default: its own.")]
-VoxelSize = Annotated[str | None, typer.Option(metavar="Z,Y,X", help="In nm. Default: the file's own.")]
-Channels = Annotated[str | None, typer.Option(metavar="C,...", help="The channels to use, counted from 0.")]
+READING = "Where a file does not say"
+Axes = Annotated[str | None, option(READING, "ORDER", "Its axes in stored order, such as zyxc.")]
+VoxelSize = Annotated[str | None, option(READING, "Z,Y,X", "In nm: 0.5 µm is 500. It wins over the file's own.")]
+Channels = Annotated[str | None, option(READING, "C,...", "The channels to use, counted from 0.")]
 
 
 def reading_options(axes: str | None, voxel_size: str | None, channels: str | None) -> dict[str, Any]:
@@ -16,10 +17,3 @@ def reading_options(axes: str | None, voxel_size: str | None, channels: str | No
         "voxel_size": numbers(voxel_size, float, "--voxel-size"),
         "channels": numbers(channels, int, "--channels"),
     }
-
-
-def numbers(text: str | None, kind: type, option: str) -> list | None:
-    try:
-        return None if text is None else [kind(part) for part in text.split(",")]
-    except ValueError:
-        raise typer.BadParameter(f"give numbers with commas between them, not '{text}'.", param_hint=option) from None

@@ -5,16 +5,19 @@ from typing import Annotated, Literal
 import typer
 
 from .forecast import show_forecasts
-from .options import DryRun, Mask, Memory, Overwrite, Roi, Scheduler, Slurm, Threads, Workers
-from .reading import Axes, Channels, VoxelSize, numbers, reading_options
+from .options import DryRun, Mask, Memory, Overwrite, Roi, Scheduler, Slurm, Threads, Workers, numbers, option
+from .reading import READING, Axes, Channels, VoxelSize, reading_options
 
 
 def segment(
-    prediction: Annotated[str, typer.Argument(help="FILE or FILE:/DATASET: affinities or class probabilities.")],
-    out: Annotated[str, typer.Argument(help="The ids, as .h5, .zarr, .tif or .nii.")],
+    prediction: Annotated[
+        str,
+        typer.Argument(metavar="PREDICTION", help="Affinities or class probabilities, as znn infer writes."),
+    ],
+    out: Annotated[str, typer.Argument(metavar="OUT", help="The ids, as .h5, .zarr, .tif or .nii.")],
     threshold: Annotated[
         float | None,
-        typer.Option(help="Higher splits more. Default: what did best on the model's validation data."),
+        typer.Option(help="From 0 to 1; higher splits more. Default: what did best in validation."),
     ] = None,
     min_size: Annotated[int | None, typer.Option(help="Voxels in the smallest object.")] = None,
     min_peak: Annotated[float | None, typer.Option(help="What an object's surest voxel must reach.")] = None,
@@ -27,12 +30,8 @@ def segment(
     only: Annotated[
         int | None, typer.Option("--class", help="Segment this class. Default: all but the lowest.")
     ] = None,
-    task: Annotated[
-        Literal["affinities", "classes"] | None, typer.Option(help="What the channels are, if the file does not say.")
-    ] = None,
-    offsets: Annotated[
-        str | None, typer.Option(metavar="'Z,Y,X;Z,Y,X;...'", help="Each channel's neighbour, such as -1,0,0.")
-    ] = None,
+    task: Annotated[Literal["affinities", "classes"] | None, option(READING, None, "What its channels are.")] = None,
+    offsets: Annotated[str | None, option(READING, "'Z,Y,X ...'", "Each channel's neighbour, such as -1,0,0.")] = None,
     channels: Channels = None,
     axes: Axes = None,
     voxel_size: VoxelSize = None,
@@ -59,7 +58,7 @@ def segment(
         min_size=min_size,
         min_peak=min_peak,
         sections=sections,
-        offsets=[numbers(part, int, "--offsets") or [] for part in offsets.split(";")] if offsets else None,
+        offsets=_offsets(offsets) if offsets else None,
         only=only,
         threads=threads,
         memory=memory,
@@ -73,3 +72,8 @@ def segment(
     )
     if dry_run:
         show_forecasts([forecast])
+
+
+def _offsets(text: str) -> list[list[int]]:
+    """Spaces part them, as in `znn train`, or semicolons."""
+    return [numbers(part, int, "--offsets") or [] for part in text.split(";" if ";" in text else None)]
