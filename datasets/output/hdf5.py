@@ -7,11 +7,11 @@ keeps a full disk away from the HDF5 library, which can miss the error.
 
 import fcntl
 import json
+import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,8 @@ from ...engine.errors import InputError
 from ..box import Box, Triple
 from ..formats.hdf5 import read_attributes
 from ..formats.stored import reading
-from .layout import Writer, sync
+from .disk import PAGE, opened, pages, side_by_side, sync, write_at
+from .layout import Writer
 
 LARGEST_SHARED_FILE = 4 << 30  # A dataset joins an existing file on a copy, if that has at most this many bytes.
 
@@ -41,11 +42,12 @@ class Hdf5Blocks(Writer):
 
     def create(self) -> None:
         layout = self.layout
-        chunks, is_whole, options = layout.chunks((16, 128, 128)), layout.wanted == layout.box, {}
+        chunks = tuple(map(min, layout.chunks((16, 128, 128)), layout.shape))
+        is_whole, options = layout.wanted == layout.box, {}
         if is_whole:
             options = {"dcpl": h5py.h5p.create(h5py.h5p.DATASET_CREATE), "fill_time": "never"}
             options["dcpl"].set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-        with h5py.File(self.scratch, "w") as file:
+        with h5py.File(self.scratch, "w", alignment_threshold=PAGE, alignment_interval=PAGE) as file:
             array = file.create_dataset(self.name, layout.shape, layout.dtype, chunks=chunks, **options)
             if not is_whole:  # Writing one voxel places its chunk.
                 cells = layout.wanted.snap(chunks[-3:])
@@ -66,19 +68,56 @@ class Hdf5Blocks(Writer):
         sync(self.scratch)
 
     def write(self, box: Box, voxels: np.ndarray) -> None:
-        sides, origin, places = self._places
         channels = voxels.reshape(-1, *box.shape)
-        with self.scratch.open("r+b") as file:
-            for cell, channel in product(box.snap(sides).blocks(sides), range(len(channels))):
-                part, chunk = cell.intersect(box), np.zeros(sides, self.layout.dtype)
-                place = places[channel, *np.subtract(cell.start, origin) // sides]
-                if part != cell.intersect(self.layout.wanted):
-                    file.seek(place)
-                    file.readinto(chunk.data)
-                chunk[part.relative_to(cell).slices] = channels[channel, *part.relative_to(box).slices]
-                file.seek(place)
-                file.write(chunk.data)
+
+        def write_chunk(handle: int, channel: int, cell: Box, place: int) -> None:
+            part, size = cell.intersect(box), cell.size * self._item
+            data = pages(size)[: size + -size % self._unit]
+            if part != cell.intersect(self.layout.wanted):
+                os.preadv(handle, [data.data], place)
+            elif size < len(data):  # The rest of the chunk's last page may be the library's.
+                os.preadv(handle, [data[-PAGE:].data], place + len(data) - PAGE)
+            chunk = data[:size].view(self.layout.dtype).reshape(cell.shape)
+            if part == cell.intersect(self.layout.wanted) != cell:
+                chunk[...] = 0
+            chunk[part.relative_to(cell).slices] = channels[channel, *part.relative_to(box).slices]
+            write_at(handle, data, place)
+
+        self._each_chunk(write_chunk, box, range(len(channels)))
         sync(self.scratch)
+
+    def read(self, box: Box, channels: Sequence[int]) -> np.ndarray:
+        """The c,z,y,x voxels of a box. Of each chunk, only the pages of the box's sections are read."""
+        voxels = np.zeros((len(channels), *box.shape), self.layout.dtype)
+
+        def read_chunk(handle: int, channel: int, cell: Box, place: int) -> None:
+            part = cell.intersect(box)
+            sections = Box.spanning((part.ranges[0], *cell.ranges[1:]))
+            start = place + (part.start[0] - cell.start[0]) * prod(cell.shape[1:]) * self._item
+            skipped, size = start % PAGE, sections.size * self._item
+            data = pages(skipped + size)
+            os.preadv(handle, [data.data], start - skipped)
+            stored = data[skipped : skipped + size].view(voxels.dtype).reshape(sections.shape)
+            voxels[channels.index(channel), *part.relative_to(box).slices] = stored[part.relative_to(sections).slices]
+
+        if (inside := box.intersect(self.layout.wanted)).size:
+            self._each_chunk(read_chunk, inside, channels)
+        return voxels
+
+    def _each_chunk(self, visit: Callable[[int, int, Box, int], None], box: Box, channels: Sequence[int]) -> None:
+        sides, origin, places = self._places
+        cells = [(cell, np.subtract(cell.start, origin) // sides) for cell in box.snap(sides).blocks(sides)]
+        with opened(self.scratch, os.O_RDWR, self._unit == PAGE) as handle:
+            side_by_side(visit, ((handle, c, cell, places[c, *index]) for c in channels for cell, index in cells))
+
+    @property
+    def _item(self) -> int:
+        return np.dtype(self.layout.dtype).itemsize
+
+    @cached_property
+    def _unit(self) -> int:
+        """Chunks are written in whole pages if each starts one, so that no two share one. Tiny chunks do not."""
+        return 1 if (self._places[2] % PAGE).any() else PAGE
 
     @cached_property
     def _places(self) -> tuple[Triple, Triple, np.ndarray]:

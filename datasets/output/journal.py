@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ..box import Box, Triple, triple
-from .layout import sync
+from .disk import sync
 
 
 class Journal:

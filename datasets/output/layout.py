@@ -1,6 +1,5 @@
 """What is to be written, and what every format's writer does."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,15 +18,6 @@ Spread = Callable[[Callable[[Box], Any], Sequence[Box]], Iterable[tuple[Box, Any
 
 def in_turn(function: Callable[[Box], Any], boxes: Sequence[Box]) -> Iterator[tuple[Box, Any]]:
     return ((box, function(box)) for box in boxes)
-
-
-def sync(path: Path) -> None:
-    """Wait until a file, or the names in a folder, are on the disk."""
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +65,11 @@ class Layout:
 
 
 def _chunk_side(block: int, length: int, usual: int) -> int:
+    """An even side is preferred, because a pyramid can halve it."""
     side = min(max(block, usual // 4), length)
     divisors = [part for part in range(usual // 4, usual * 3 // 2 + 1) if side % part == 0 and side < length]
-    return min(divisors, key=lambda part: abs(log(part / usual)), default=ceil(side / ceil(side / usual)))
+    share = ceil(side / ceil(side / usual))
+    return min(divisors, key=lambda part: (part % 2, abs(log(part / usual))), default=share + share % 2 * (share > 1))
 
 
 class Writer(ABC):

@@ -1,25 +1,25 @@
 """TIFF and NIfTI results. Both are written from front to back, once all blocks are there."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from ...engine.errors import InputError
 from ..formats import read_stored
 from ..formats.stored import pack_attributes
+from .disk import sync
 from .hdf5 import Hdf5Blocks
-from .layout import sync
 
-_SLAB = 64 << 20  # Bytes read at a time.
+_SLAB = 16 << 20  # Bytes read at a time.
 
 
 class _StackWriter(Hdf5Blocks):
     @abstractmethod
-    def convert(self, array: h5py.Dataset, path: Path) -> None: ...
+    def convert(self, path: Path) -> None: ...
 
     def existing(self) -> Mapping[str, Any] | None:
         if not self.target.exists():
@@ -34,15 +34,21 @@ class _StackWriter(Hdf5Blocks):
 
     def publish(self) -> None:
         path = self.folder / self.target.name
-        with h5py.File(self.scratch, "r") as file:
-            self.convert(file[self.name], path)
+        self.convert(path)
         sync(path)
         path.replace(self.target)
 
-    def slabs(self, array: h5py.Dataset, *channel: int) -> Iterator[np.ndarray]:
-        depth = array.shape[-3]
-        step = max(_SLAB * depth // array.nbytes, 1)
-        return (array[*channel, ..., z : z + step, :, :] for z in range(0, depth, step))
+    @property
+    def channels(self) -> range:
+        return range(prod(self.layout.shape[:-3]))
+
+    def planes(self, channels: Sequence[int]) -> Iterator[np.ndarray]:
+        """Section by section, and within each, channel by channel."""
+        whole = self.layout.box
+        step = max(_SLAB * whole.shape[0] // self.layout.nbytes, 1)
+        for slab in whole.blocks((step, *whole.shape[1:])):
+            for section in self.read(slab, channels).swapaxes(0, 1):
+                yield from section
 
 
 class TiffWriter(_StackWriter):
@@ -53,14 +59,14 @@ class TiffWriter(_StackWriter):
             raise InputError(f"{self.target} cannot hold 64-bit ids. Write .h5 or .zarr.")
         return super().room()
 
-    def convert(self, array: h5py.Dataset, path: Path) -> None:
+    def convert(self, path: Path) -> None:
         import tifffile
 
         from ..formats.tiff import ATTRIBUTES_TAG
 
-        depth, height, width = array.shape[-3:]
-        is_ome = ".ome." in path.name.lower() or array.dtype.name not in ("uint8", "uint16", "float32")
-        is_big = array.nbytes > 4e9
+        (depth, height, width), dtype = self.layout.box.shape, np.dtype(self.layout.dtype)
+        is_ome = ".ome." in path.name.lower() or dtype.name not in ("uint8", "uint16", "float32")
+        is_big = self.layout.nbytes > 4e9
         metadata: dict[str, Any] = {"axes": "ZCYX"}
         resolution = None
         if self.layout.voxel_size:
@@ -71,9 +77,9 @@ class TiffWriter(_StackWriter):
                 metadata, resolution = metadata | {"spacing": z, "unit": "um"}, (1 / x, 1 / y)
         tifffile.imwrite(
             path,
-            (plane for slab in self.slabs(array) for plane in np.moveaxis(slab, -3, 0).reshape(-1, height, width)),
-            shape=(depth, array.shape[0] if array.ndim == 4 else 1, height, width),
-            dtype=array.dtype,
+            self.planes(self.channels),
+            shape=(depth, len(self.channels), height, width),
+            dtype=dtype,
             ome=is_ome,
             imagej=not is_ome,
             bigtiff=is_big and is_ome,
@@ -95,15 +101,15 @@ class NiftiWriter(_StackWriter):
             raise InputError(f"Writing {self.target} needs the package nibabel. Run: pip install nibabel") from None
         return super().room()
 
-    def convert(self, array: h5py.Dataset, path: Path) -> None:
+    def convert(self, path: Path) -> None:
         import nibabel
 
         layout = self.layout
-        shape = array.shape[1:] if array.shape[:-3] == (1,) else array.shape
+        shape = layout.shape if len(self.channels) > 1 else layout.box.shape
         affine = np.eye(4) if layout.affine is None else layout.affine.copy()
         header: Any = nibabel.Nifti1Header() if max(shape) < 1 << 15 else nibabel.Nifti2Header()
         header.set_data_shape(shape[::-1])
-        header.set_data_dtype(array.dtype)
+        header.set_data_dtype(layout.dtype)
         if layout.voxel_size:
             affine[:3, :3] *= np.divide(layout.voxel_size[::-1], 1e6) / np.linalg.norm(affine[:3, :3], axis=0)
             header.set_xyzt_units("mm")
@@ -113,6 +119,6 @@ class NiftiWriter(_StackWriter):
         header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", attributes))
         with nibabel.openers.ImageOpener(str(path), "wb") as file:
             header.write_to(file)
-            for channel in np.ndindex(array.shape[:-3]):
-                for slab in self.slabs(array, *channel):
-                    file.write(slab.tobytes())
+            for channel in self.channels:
+                for plane in self.planes([channel]):
+                    file.write(plane.tobytes())

@@ -20,9 +20,10 @@ from ...engine.progress import log
 from ..box import Box, triple
 from ..formats import format_named, split_address
 from ..volume import Volume
+from .disk import sync
 from .hdf5 import Hdf5Writer
 from .journal import Journal
-from .layout import Layout, Spread, Writer, in_turn, sync
+from .layout import Layout, Spread, Writer, in_turn
 from .stacks import NiftiWriter, TiffWriter
 
 

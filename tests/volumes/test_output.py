@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -15,7 +16,8 @@ import tifffile
 import zarr
 from hypothesis import given
 from hypothesis import strategies as st
-from znn.datasets.output import Layout, hdf5, open_output
+from znn.datasets.box import Box
+from znn.datasets.output import Layout, hdf5, open_output, stacks
 from znn.datasets.volume import open_volume
 from znn.engine.errors import InputError
 
@@ -198,6 +200,40 @@ def test_the_pyramid_averages_predictions_and_picks_ids(tmp_path):
     np.testing.assert_allclose(group["1"], want, atol=1e-6)
     assert open_volume(f"{tmp_path}/a.zarr:/2").voxel_size == (40, 16, 16)
     np.testing.assert_array_equal(zarr.open_array(tmp_path / "ids.zarr/2"), ids[:, ::4, ::4])
+
+
+@pytest.mark.parametrize(("block", "is_tied"), [((20, 64, 100), True), ((17, 75, 99), False), ((99, 999, 999), True)])
+def test_each_level_is_the_mean_of_the_last_whatever_the_blocks(tmp_path, block, is_tied):
+    voxels = np.random.default_rng(0).random((2, 37, 151, 531), np.float32)
+    region, want = Box((1, 3, 70), (37, 140, 531)), np.zeros_like(voxels)
+    want[:, *region.slices] = voxels[:, *region.slices]
+    with suppress(KeyboardInterrupt):
+        write(tmp_path / "a.zarr", voxels, block, 1, layout={"voxel_size": (5, 5, 5), "region": region})
+    write(tmp_path / "a.zarr", voxels, (30, 90, 200), layout={"voxel_size": (5, 5, 5), "region": region})
+    group = zarr.open_group(tmp_path / "a.zarr", mode="r")
+    assert (group["0"].chunks[1:] == tuple(2 * side for side in group["1"].chunks[1:])) == is_tied
+    for level in "012":
+        np.testing.assert_allclose(group[level], want, atol=1e-6)
+        want = np.pad(want, [(0, 0), *((0, side % 2) for side in want.shape[1:])], "edge")
+        want = want.reshape(2, want.shape[1] // 2, 2, -1, 2, want.shape[3] // 2, 2).mean((2, 4, 6))
+
+
+@pytest.mark.parametrize("is_direct", [True, False])
+@pytest.mark.parametrize("name", ["a.h5", "a.zarr", "a.tif", "a.nii"])
+def test_chunks_that_end_within_a_page_spare_their_neighbours(tmp_path, monkeypatch, name, is_direct):
+    def refusing(path, flags, *mode, real=os.open, **options):
+        if flags & os.O_DIRECT:
+            raise OSError(errno.EINVAL, "")
+        return real(path, flags, *mode, **options)
+
+    monkeypatch.setattr(os, "open", os.open if is_direct else refusing)
+    monkeypatch.setattr(stacks, "_SLAB", 1 << 19)
+    voxels = np.random.default_rng(0).random((2, 23, 83, 151), np.float32)
+    region, want = Box((2, 40, 3), (21, 83, 150)), np.zeros_like(voxels)
+    want[:, *region.slices] = voxels[:, *region.slices]
+    interrupt(tmp_path / name, 3, voxels=voxels, block=(7, 37, 41), layout={"region": region})
+    write(tmp_path / name, voxels, (9, 50, 33), layout={"region": region})
+    np.testing.assert_array_equal(open_volume(tmp_path / name).read(), want)
 
 
 def test_nifti_keeps_the_inputs_orientation(tmp_path):
