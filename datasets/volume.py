@@ -56,13 +56,10 @@ class Volume:
             return np.empty((self.shape[0], *box.shape), self.dtype)
         if self.box.contains(box):
             return self.fetch(box)
-        indices = [_mirrored(wanted, length) for wanted, length in zip(box.ranges, self.shape[1:], strict=True)]
-        inside = Box.spanning(range(index.min(), index.max() + 1) for index in indices)
-        voxels = self.fetch(inside)
-        for axis in (2, 1, 0):
-            if box.ranges[axis] != inside.ranges[axis]:
-                voxels = voxels.take(indices[axis] - inside.start[axis], axis + 1)
-        return voxels
+        inside = Box.spanning(map(_reflected, box.ranges, self.shape[1:]))
+        margins = np.maximum([np.subtract(inside.start, box.start), np.subtract(box.stop, inside.stop)], 0)
+        voxels = np.pad(self.fetch(inside), [(0, 0), *margins.T], "symmetric")
+        return voxels[:, *box.relative_to(inside.grow(*margins)).slices]
 
     def crop(self, box: Box) -> "Volume":
         """The part in `box`, as a volume that starts at 0."""
@@ -125,9 +122,9 @@ def open_volume(
     return volume if channels is None else _selected(volume, list(channels))
 
 
-def _mirrored(wanted: range, length: int) -> np.ndarray:
-    index = np.arange(wanted.start, wanted.stop) % (2 * length)
-    return np.minimum(index, 2 * length - 1 - index)
+def _reflected(wanted: range, length: int) -> range:
+    """The part of an axis that `wanted` shows, itself or in the mirror, out to each face that it crosses."""
+    return range(max(min(wanted.start, 2 * length - wanted.stop), 0), min(max(wanted.stop, -wanted.start), length))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """NIfTI 1 and 2. The file's i,j,k are x,y,z, whichever way they point."""
 
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +10,13 @@ from .stored import Mapped, Stored, nanometres, unpack_attributes
 
 
 class _Voxels:
-    """The scaled voxels, with the axes in C order. Gzip cannot seek, so a compressed file is read once, whole."""
+    """The scaled voxels, with the axes in C order."""
 
     def __init__(self, path: Path, proxy: Any):
-        self.path, self.proxy, self.shape = path, proxy, proxy.shape[::-1]
+        self.proxy, self.shape = proxy, proxy.shape[::-1]
         self.is_scaled = (proxy.slope, proxy.inter) != (1, 0)
         self.dtype = np.dtype("float32") if self.is_scaled else proxy.dtype
-
-    @cached_property
-    def _raw(self) -> Any:
-        if self.path.suffix == ".gz":
-            return self.proxy.get_unscaled().T
-        return Mapped(self.path, self.proxy.offset, self.shape, self.proxy.dtype)
+        self._raw = Mapped(path, proxy.offset, self.shape, proxy.dtype, gzipped=path.suffix.lower() == ".gz")
 
     def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
         raw = self._raw[index]

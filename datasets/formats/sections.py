@@ -8,7 +8,7 @@ import numpy as np
 
 from ...engine.errors import InputError
 from . import format_named, read_stored
-from .stored import Stored, reading
+from .stored import Mapped, Stored, reading
 
 
 class _Sections:
@@ -18,6 +18,7 @@ class _Sections:
         self.paths, self.shape, self.dtype = paths, (len(paths), *first.array.shape), first.array.dtype
         if chunks := getattr(first.array, "chunks", None):
             self.chunks = (1, *chunks)
+        self.plain: dict[Path, Mapped] = {}  # These hold no file open, so their headers need be read only once.
         for path in paths:
             section = read_stored(path).array
             if (section.shape, section.dtype.name) != (self.shape[1:], self.dtype.name):
@@ -25,12 +26,14 @@ class _Sections:
                     f"{path} is {section.shape} {section.dtype.name}, but {min(paths).name} is {self.shape[1:]} "
                     f"{self.dtype.name}. All sections must have one size and type."
                 )
+            if isinstance(section, Mapped):
+                self.plain[path] = section
 
     def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
         windows = []
         for path in self.paths[index[0]]:
             with reading(str(path)):
-                windows.append(read_stored(path).array[index[1:]])
+                windows.append((self.plain.get(path) or read_stored(path).array)[index[1:]])
         return np.stack(windows)
 
 

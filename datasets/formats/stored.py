@@ -1,13 +1,18 @@
 """What the formats have in common."""
 
+import gzip
 import json
 import mmap
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import prod
 from pathlib import Path
-from typing import Any, Literal
+from tempfile import TemporaryFile, gettempdir
+from typing import IO, Any, Literal
+from weakref import finalize
 
 import numpy as np
 
@@ -46,16 +51,42 @@ class Stored:
 
 
 class Mapped:
-    """A plain array inside a file. It is mapped only while it is read, so it never adds up in memory."""
+    """A plain array inside a file. It is mapped only while it is read, so it never adds up in memory.
 
-    def __init__(self, path: Path, offset: int, shape: Sequence[int], dtype: Any, order: Literal["C", "F"] = "C"):
-        self.path, self.offset, self.order = path, offset, order
+    Gzip cannot seek, so the first read of a `gzipped` file unpacks it into a temporary one.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        offset: int,
+        shape: Sequence[int],
+        dtype: Any,
+        order: Literal["C", "F"] = "C",
+        gzipped: bool = False,
+    ):
+        self.path, self.offset, self.order, self.gzipped = path, offset, order, gzipped
         self.shape, self.dtype = tuple(shape), np.dtype(dtype)
-        if path.stat().st_size < offset + prod(shape) * self.dtype.itemsize:
+        if not gzipped and path.stat().st_size < offset + prod(shape) * self.dtype.itemsize:
             raise EOFError("it is shorter than its header says")
 
+    @cached_property
+    def _unpacked(self) -> IO[bytes]:
+        size, free = prod(self.shape) * self.dtype.itemsize, shutil.disk_usage(gettempdir()).free
+        if size > free:
+            raise InputError(
+                f"{self.path} unpacks to {size / 1e9:.3g} GB, but {gettempdir()} has only {free / 1e9:.3g} GB free. "
+                "Unpack it with gunzip, or set TMPDIR to a larger disk."
+            )
+        file = TemporaryFile()  # noqa: SIM115
+        finalize(self, file.close)
+        with gzip.open(self.path) as packed:
+            shutil.copyfileobj(packed, file, 1 << 20)
+        file.flush()
+        return file
+
     def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
-        with self.path.open("rb") as file:
+        with nullcontext(self._unpacked) if self.gzipped else self.path.open("rb") as file:
             pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         wanted: np.ndarray = np.ndarray(self.shape, self.dtype, pages, self.offset, order=self.order)[index]
         result = np.empty_like(wanted)

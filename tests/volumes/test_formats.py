@@ -2,6 +2,7 @@ import json
 import os
 import tracemalloc
 from dataclasses import replace
+from types import SimpleNamespace
 
 import h5py
 import mrcfile
@@ -36,10 +37,15 @@ def ome_zarr(path, version):
     group.create_array("s0", data=VOXELS.T.copy(), chunks=(4, 4, 2))
 
 
-def nifti(path):
-    image = nibabel.Nifti1Image(VOXELS.T, np.diag([0.005, 0.008, 0.04, 1]))
+def nifti(path, voxels=VOXELS):
+    image = nibabel.Nifti1Image(voxels.T, np.diag([0.005, 0.008, 0.04, 1]))
     image.header.set_xyzt_units("micron")
     nibabel.save(image, path)
+
+
+def gzipped_mrc(path, voxels=VOXELS):
+    with mrcfile.new(path, voxels, "gzip") as file:
+        file.voxel_size = (50, 80, 400)
 
 
 def imagej(path, **options):
@@ -80,6 +86,7 @@ SAVERS = {
     "72dpi.tif": (lambda path: tifffile.imwrite(path, VOXELS, metadata=None, resolution=(72, 72)), None),
     "appended.tif": (appended, None),
     "map.mrc": (lambda path: mrcfile.write(path, VOXELS, voxel_size=(50, 80, 400)), SIZE),
+    "map.mrc.gz": (gzipped_mrc, SIZE),
     "scan.nii": (nifti, SIZE),
     "scan.nii.gz": (nifti, SIZE),
     "fortran.npy": (lambda path: np.save(path, np.asfortranarray(VOXELS)), None),
@@ -219,6 +226,18 @@ def test_a_huge_dataset_is_read_lazily(tmp_path):
     corner = volume.read(Box.of((8, 8, 8), (9996,) * 3))
     assert volume.fingerprint() and (corner == 7).all() and tracemalloc.get_traced_memory()[1] < 1e7
     tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("name", "save"), [("a.nii.gz", nifti), ("a.mrc.gz", gzipped_mrc)])
+def test_a_gzipped_volume_is_not_held_in_memory(tmp_path, monkeypatch, name, save):
+    save(tmp_path / name, np.full((40, 500, 500), 7, np.uint16))
+    tracemalloc.start()
+    corner = open_volume(tmp_path / name).read(Box.of((8, 8, 8), (32, 492, 492)))
+    assert (corner == 7).all() and tracemalloc.get_traced_memory()[1] < 8e6
+    tracemalloc.stop()
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1e7))
+    with pytest.raises(InputError, match="TMPDIR"):
+        open_volume(tmp_path / name).read()
 
 
 def test_wildcards_match_files_and_datasets(tmp_path):
