@@ -1,5 +1,6 @@
 """`znn info`"""
 
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Annotated, Any
 
@@ -32,9 +33,9 @@ def _show_volume(facts: dict[str, Any]) -> None:
         "dataset": facts["dataset"] and f"/{facts['dataset']}",
         "shape": f"{sizes_text(facts['shape'])} (c,z,y,x), stored as {facts['axes'].replace('?', '1')}",
         "type": facts["dtype"],
-        "voxel size": f"{sizes_text(facts['voxel_size'])} nm (z,y,x)" if facts["voxel_size"] else "unknown",
+        "voxel size": _voxel_size(facts["voxel_size"]) or "unknown",
         **facts["attributes"],
-        "as labels": labels.get(kind, "no: it looks like an image"),
+        "as labels": labels.get(kind, "task" not in facts["attributes"] and "no: it looks like an image"),
         "blank sections": _runs(facts["blank_sections"]) or "none",
         "NaN or infinite": facts["not_finite"] and f"{facts['not_finite']:,} voxels",
         "sampled": facts["sections_read"] < depth and f"{facts['sections_read']} of {depth} sections were read",
@@ -69,14 +70,29 @@ def _show_network(facts: dict[str, Any]) -> None:
         "parameters": f"{facts['parameters']:,}",
         "cost": f"{facts['multiply_adds']:,} multiply-adds a voxel",
     }
-    _show_lines(lines | facts.get("model", {}))
+    model = facts.get("model", {})
+    _show_lines(lines | model | {"voxel_size": _voxel_size(model.get("voxel_size"))})
 
 
 def _show_lines(lines: dict[str, Any]) -> None:
     for name, value in lines.items():
         if value:
-            print(f"{name.replace('_', ' '):<16} {value}")
+            print(f"{name.replace('_', ' '):<16} {_text(value)}")
     print()
+
+
+def _voxel_size(sizes: Sequence[float] | None) -> str | None:
+    return f"{sizes_text(sizes)} nm (z,y,x)" if sizes else None
+
+
+def _text(value: Any, is_nested: bool = False) -> str:
+    if isinstance(value, dict):
+        text = ", ".join(f"{key.replace('_', ' ')} {_text(each, True)}" for key, each in value.items())
+    elif isinstance(value, list | tuple):
+        text = ", ".join(_text(each, True) for each in value)
+    else:
+        return f"{value:.5g}" if isinstance(value, float) else str(value)
+    return f"({text})" if is_nested and len(value) != 1 else text
 
 
 def _runs(numbers: list[int]) -> str:

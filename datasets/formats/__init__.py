@@ -44,7 +44,8 @@ def dataset_names(path: Path) -> list[str]:
 def read_stored(path: Path, dataset: str | None = None) -> Stored:
     """Open a file or folder of any known format, without reading its voxels."""
     if not path.exists():
-        raise InputError(f"{path} does not exist. Check the path.")
+        remedy = "For a stack of sections, give their folder." if "*" in path.name else "Check the path."
+        raise InputError(f"{path} does not exist. {remedy}")
     name = format_named(path)
     if path.is_dir():
         is_zarr = any((path / marker).exists() for marker in ("zarr.json", ".zarray", ".zgroup"))

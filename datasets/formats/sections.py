@@ -41,6 +41,8 @@ def read(path: Path, dataset: None) -> Stored:
     files = [file for file in path.iterdir() if format_named(file) in ("tiff", "picture") and file.name[0] != "."]
     if not files:
         raise InputError(f"{path} is a folder without TIFF, PNG or JPEG sections. Name a volume in it.")
+    if len(files) == 1 and not re.search(r"\d", files[0].name):  # As in a training run's folder.
+        raise InputError(f"{path} is a folder without numbered sections: it has only {files[0].name}. Name a volume.")
     first = read_stored(min(files))
     axes = (first.axes or "?").replace("z", "?") if first.array.shape[0] == 1 else first.axes or "z"
     if "z" in axes:

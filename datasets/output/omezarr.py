@@ -126,7 +126,7 @@ class ZarrWriter(Writer):
 
         def write_chunk(channel: Channel, cell: Box) -> None:
             part, inside = cell.intersect(box), cell.intersect(finest.box)
-            chunk = given = voxels[*channel, *part.relative_to(box).slices]
+            chunk = given = voxels[channel][part.relative_to(box).slices]
             if part != inside:
                 chunk = finest.load(channel, cell)[inside.relative_to(cell).slices]
                 chunk[part.relative_to(cell).slices] = given
@@ -178,7 +178,7 @@ class ZarrWriter(Writer):
     @cached_property
     def _steps(self) -> list[Triple]:
         """From the level before each, to it."""
-        return [triple(coarse // fine) for fine, coarse in pairwise([1, *self._factors()])]
+        return [(1, 1, 1), *(triple(coarse // fine) for fine, coarse in pairwise(self._factors()))]
 
     @cached_property
     def _is_tied(self) -> bool:

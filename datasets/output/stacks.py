@@ -47,8 +47,9 @@ class _StackWriter(Hdf5Blocks):
         whole = self.layout.box
         step = max(_SLAB * whole.shape[0] // self.layout.nbytes, 1)
         for slab in whole.blocks((step, *whole.shape[1:])):
-            for section in self.read(slab, channels).swapaxes(0, 1):
-                yield from section
+            for some in [channels] if step > 1 else ([channel] for channel in channels):  # One plane may fill a slab.
+                for section in self.read(slab, some).swapaxes(0, 1):
+                    yield from section
 
 
 class TiffWriter(_StackWriter):

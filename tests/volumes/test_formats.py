@@ -168,6 +168,19 @@ def test_channels_follow_the_metadata_and_time_is_refused(tmp_path):
         open_volume(tmp_path / "rgb.tif", channels=[3])
 
 
+@pytest.mark.parametrize(
+    ("axes", "options"),
+    [("ZCYX", {"imagej": True}), ("CZYX", {"ome": True}), ("ZYXS", {}), ("ZSYX", {"planarconfig": "separate"})],
+)
+def test_whole_sections_of_a_compressed_stack_keep_their_order(tmp_path, axes, options):
+    voxels = np.stack([VOXELS, VOXELS // 2, VOXELS // 3])
+    stored = voxels.transpose(["CZYX".index(axis) for axis in axes.replace("S", "C")])
+    photometric = "rgb" if "S" in axes else "minisblack"
+    options = options | {"compression": "zlib", "photometric": photometric, "metadata": {"axes": axes}}
+    tifffile.imwrite(tmp_path / "a.tif", stored, **options)
+    np.testing.assert_array_equal(open_volume(tmp_path / "a.tif").read(Box((1, 0, 0), (4, 7, 11))), voxels[:, 1:4])
+
+
 def test_unnamed_axes_are_asked_for_unless_plain(tmp_path, caplog):
     path = hdf5(tmp_path / "a.h5", np.zeros((3, 8, 16, 24)))
     with pytest.raises(InputError, match="--axes"):
@@ -197,6 +210,14 @@ def test_faults_in_a_folder_name_the_section(tmp_path):
     tifffile.imwrite(folder / "mask_8.tif", VOXELS[0])
     with pytest.raises(InputError, match="mixes files"):
         open_volume(folder)
+
+
+def test_what_only_looks_like_a_stack_is_refused(tmp_path):
+    Image.fromarray(VOXELS[0]).save(tmp_path / "patches.png")
+    with pytest.raises(InputError, match=r"only patches\.png"):
+        open_volume(tmp_path)
+    with pytest.raises(InputError, match="give their folder"):
+        open_volume(tmp_path / "*.png")
 
 
 def test_a_spool_decodes_each_section_once(tmp_path):

@@ -227,7 +227,7 @@ def test_chunks_that_end_within_a_page_spare_their_neighbours(tmp_path, monkeypa
         return real(path, flags, *mode, **options)
 
     monkeypatch.setattr(os, "open", os.open if is_direct else refusing)
-    monkeypatch.setattr(stacks, "_SLAB", 1 << 19)
+    monkeypatch.setattr(stacks, "_SLAB", 1 << 19 if is_direct else 1)
     voxels = np.random.default_rng(0).random((2, 23, 83, 151), np.float32)
     region, want = Box((2, 40, 3), (21, 83, 150)), np.zeros_like(voxels)
     want[:, *region.slices] = voxels[:, *region.slices]

@@ -7,10 +7,12 @@ from tempfile import TemporaryDirectory
 
 from ...errors import InputError, suggest
 from ...runtime.settings import Settings
+from .commands import time_commands
+from .formats import time_formats
 from .layers import time_layers
 from .rows import Order, Timing
 
-PARTS = {"layers": time_layers}
+PARTS = {"layers": time_layers, "commands": time_commands, "formats": time_formats}
 
 
 def bench_suite(

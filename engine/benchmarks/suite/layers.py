@@ -29,8 +29,7 @@ from .rows import Order, Timing
 
 SIZES = {"tiny": (7, 11, 13), "large": (19, 61, 67)}
 LOSS_SIZES = {"tiny": (7, 11, 13), "large": (37, 117, 131)}  # Losses have few channels.
-PATIENCE = 0.02  # Seconds of runs for each of the order's repeats; quick rows get up to RUNS runs for each.
-RUNS = 20
+RUNS, PATIENCE = 20, 0.02  # A layer is quick, so each repeat stands for so many runs, or as many as take these seconds.
 CUBE, HALF, SAME = (3, 3, 3), (2, 2, 2), ((1, 1), (1, 1), (1, 1))
 
 

@@ -1,0 +1,191 @@
+"""Each command through the Python API and as a process, beside the part of its work that cannot be avoided."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from pathlib import Path
+from tempfile import mkdtemp
+from timeit import timeit
+from typing import Any
+
+import h5py
+import numpy as np
+import onnx
+from skimage.metrics import variation_of_information
+from skimage.segmentation import watershed
+
+from .... import engine
+from ....datasets.box import Triple
+from ...networks.model import Model
+from ..network import bench_network
+from .rows import Figures, Order, Timing
+from .samples import affinities, image_and_ids
+
+SIZES = {"tiny": (21, 45, 47), "large": (90, 170, 190)}
+TRAINING: dict[str, dict[str, Any]] = {  # The large network is the default one.
+    "tiny": {"steps": 5, "patch": "12,20,20", "batch": 1, "widths": "16,16"},
+    "large": {"steps": 20, "patch": "40,56,56", "batch": 1},
+}
+MANY = 20  # Volumes in one command.
+FUNCTIONS = {"info": "describe", "infer": "predict", "eval": "evaluate"}  # Where the API's name is not the command's.
+ZNN = "from znn.cli.main import main; main()"
+
+
+@dataclass(frozen=True)
+class Call:
+    command: str
+    arguments: Callable[[], list[Any]]  # Anew for each run, since a finished output would be recognised.
+    options: Callable[[], dict[str, Any]]
+    beside: str
+    bound: Callable[[], float]
+
+    def through_api(self) -> None:
+        arguments = self.arguments()
+        name = "predict_many" if any(isinstance(each, list) for each in arguments) else self.command
+        getattr(engine, FUNCTIONS.get(name, name))(*arguments, **self.options())
+
+    def as_process(self, **environment: str) -> None:
+        words = [word for each in self.arguments() for word in (each if isinstance(each, list) else [each])]
+        flags = [f"--{name}={value}" for name, value in self.options().items()]
+        _python(ZNN, self.command, *words, *flags, **environment)
+
+
+def time_commands(order: Order) -> list[Timing]:
+    start = cache(lambda library: order.best(partial(_python, f"import {library}")))
+
+    def api(call: Call) -> Figures:
+        return order.best(call.through_api), call.beside, call.bound()
+
+    def process(call: Call) -> Figures:
+        return order.best(call.as_process), f"import numba + {call.beside}", start("numba") + call.bound()
+
+    def cold(call: Call) -> Figures:
+        seconds = timeit(partial(call.as_process, ZNN_CACHE=mkdtemp(dir=order.folder)), number=1)
+        return seconds, "a warm cache", order.best(call.as_process)
+
+    rows = {"help": lambda: (order.best(partial(_python, ZNN, "--help")), "import typer", start("typer"))}
+    for size in SIZES:
+        scene = _Scene(order, size)
+        for name, call in scene.calls().items():
+            rows[f"{name}/{size}/api"] = partial(api, call)
+            if "/" not in name:
+                rows[f"{name}/{size}/process"] = partial(process, call)
+        if size == "large":
+            rows["train/cold"] = partial(cold, scene.training("ids", "affinities", steps=1))
+    return order.time("commands", rows)
+
+
+def _python(script: str, *words: object, **environment: str) -> None:
+    command = [sys.executable, "-P", "-c", script, *map(str, words)]
+    subprocess.run(command, env=os.environ | environment, check=True, capture_output=True)
+
+
+class _Scene:
+    """The files and the model of one size, made when a row first needs them."""
+
+    def __init__(self, order: Order, size: str):
+        self.order, self.shape, self.settings = order, SIZES[size], TRAINING[size]
+        self.folder, self.threads = Path(mkdtemp(dir=order.folder)), {"threads": order.settings.cores}
+
+    def calls(self) -> dict[str, Call]:
+        """The API alone is timed for the variants, which have a slash in their names."""
+        order, at, run, threads = self.order, self.address, lambda: self.run, lambda: self.threads
+        return {
+            "info": self._beside("info", ["image"], {}, "numpy", lambda x: (x.min(), x.max(), x.mean(), x.std())),
+            "train": self.training("ids", "affinities"),
+            "train/malis": self.training("ids", "affinities", malis="constrained"),
+            "train/classes": self.training("classes", "classes"),
+            "train/values": self.training("values", "values"),
+            "infer": Call(
+                "infer",
+                lambda: [run(), at("image"), order.fresh("a.h5")],
+                threads,
+                "the network",
+                partial(self._inference, self.shape),
+            ),
+            "infer/many": Call(
+                "infer",
+                lambda: [run(), self.small_files, order.fresh("results")],
+                threads,
+                "the network",
+                lambda: MANY * self._inference(SIZES["tiny"]),
+            ),
+            "segment": Call(
+                "segment",
+                lambda: [at("affinities"), order.fresh("a.h5")],
+                lambda: self.threads | {"task": "affinities"},
+                "skimage watershed",
+                lambda: order.best(lambda: watershed(-self.read("affinities").mean(0).round(1))),
+            ),
+            "eval": self._scoring("instances", "shifted", "ids", "skimage VOI", variation_of_information),
+            "eval/classes": self._scoring(
+                "classes", "values", "classes", "numpy", lambda x, y: ((x > 0.5) != y).mean()
+            ),
+            "eval/values": self._scoring("values", "values", "image", "numpy", lambda x, y: np.square(x - y).mean()),
+            "export": Call("export", lambda: [run(), order.fresh("a.onnx")], dict, "onnx", self._onnx),
+            "gradcheck": Call("gradcheck", lambda: [run()], threads, "a training step", self._step),
+        }
+
+    def training(self, label: str, task: str, **changes: Any) -> Call:
+        settings = self.settings | self.threads | {"task": task} | changes
+
+        def options() -> dict[str, Any]:
+            return settings | {
+                "image": self.address("image"),
+                "label": self.address(label),
+                "out": self.order.fresh("run"),
+            }
+
+        return Call("train", list, options, "its steps", lambda: settings["steps"] * self._step())
+
+    def _scoring(self, task: str, prediction: str, truth: str, library: str, score: Callable[..., object]) -> Call:
+        return self._beside("eval", [prediction, truth], {"task": task}, library, score)
+
+    def _beside(self, command: str, names: list[str], options: dict, library: str, peer: Callable[..., object]) -> Call:
+        """A command on some volumes, beside a library's function of them. That too reads them."""
+        bound = partial(self.order.best, lambda: peer(*map(self.read, names)))
+        return Call(command, lambda: list(map(self.address, names)), options.copy, library, bound)
+
+    @cached_property
+    def file(self) -> Path:
+        (image, ids), path = image_and_ids(self.shape), self.folder / "volumes.h5"
+        with h5py.File(path, "w") as file:
+            file.update(image=image, ids=ids, shifted=np.roll(ids, 2, 1), affinities=affinities(self.shape))
+            file.update(classes=(image > 140).astype(np.uint8), values=image / np.float32(255))
+        return path
+
+    def address(self, name: str) -> str:
+        return f"{self.file}:/{name}"
+
+    def read(self, name: str) -> np.ndarray:
+        with h5py.File(self.file) as file:
+            return file[name][()]
+
+    @cached_property
+    def small_files(self) -> list[Path]:
+        paths = [self.folder / f"{number}.npy" for number in range(MANY)]
+        for path in paths:
+            np.save(path, image_and_ids(SIZES["tiny"])[0])
+        return paths
+
+    @cached_property
+    def run(self) -> Path:
+        volumes = {"image": self.address("image"), "label": self.address("ids"), "task": "affinities"}
+        engine.train(**self.settings | self.threads | volumes | {"steps": 1, "out": self.folder / "run"})
+        return self.folder / "run"
+
+    def _network(self, mode: str, shape: Any = None) -> float:
+        return bench_network(self.run, mode, shape, min(self.order.repeats, 3), settings=self.order.settings).seconds
+
+    def _inference(self, shape: Triple) -> float:
+        return self._network("infer", Model.load(self.run / "model.h5").network.geometry.input_shape(shape))
+
+    def _step(self) -> float:
+        return self._network("train")
+
+    def _onnx(self) -> float:
+        path = engine.export(self.run, self.folder / "model.onnx")
+        return self.order.best(lambda: onnx.save(onnx.load(path), self.order.fresh("a.onnx")))
