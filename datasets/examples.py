@@ -52,7 +52,8 @@ def place(image: Volume, labels: Labels, offset: Sequence[int] | str | None) -> 
         if not (np.shape(label.attributes.get("offset", 0)) == (3,) and "resolution" in label.attributes):
             raise InputError(
                 f"The image {image.name} is {sizes_text(image.box.shape)}, but the label {label.name} is "
-                f"{sizes_text(label.box.shape)}. If it is a crop, say where it lies with --label-offset Z,Y,X."
+                f"{sizes_text(label.box.shape)}. If it is a crop, give the image's voxel at which it starts with "
+                "--label-offset Z,Y,X: the section first, and all counted from 0."
             )
         distance = np.subtract(label.attributes["offset"], image.attributes.get("offset", 0))
         offset = np.rint(distance / label.attributes["resolution"]).tolist()

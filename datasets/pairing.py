@@ -38,7 +38,10 @@ def _matched(row: dict[str, Any]) -> list[dict[str, Any]]:
     if not found:
         return [row]
     if not {"image", "label"} <= found.keys():
-        raise InputError(f"Only the {' and '.join(found)} has a '*'. Give patterns for both image and label.")
+        raise InputError(
+            f"Only the {' and '.join(found)} has a '*'. Give patterns for both image and label, or for a stack of "
+            "sections its folder."
+        )
     texts = sorted(set().union(*found.values()))
     for text in texts:
         for key, matches in found.items():

@@ -6,7 +6,7 @@ KNOT-th voxel comes from. Positions between knots are linear in them, so whole-v
 
 import numpy as np
 
-from ..engine.kernels.compiler import jit
+from ..engine.kernels.compiler import helper, jit
 
 KNOT = 8
 
@@ -15,18 +15,18 @@ def interpolate(block: np.ndarray, grid: np.ndarray, start: tuple[int, ...], sha
     """The part of the patch at `start`, linearly interpolated from a c,z,y,x block that is mirrored at its faces."""
     out = np.empty((len(block), *shape), block.dtype)
     for channel, target in zip(block, out, strict=True):
-        _interpolate(channel, grid, *start, target)
+        _interpolate(channel, np.ascontiguousarray(grid), *start, target)
     return out
 
 
 def nearest(extent: tuple[int, ...], grid: np.ndarray, start: tuple[int, ...], shape: tuple[int, ...]) -> np.ndarray:
     """For each voxel of that part, the flat index of the nearest voxel in a block of `extent`, or -1 outside it."""
     out = np.empty(shape, np.int64)
-    _nearest(*extent, grid, *start, out)
+    _nearest(*extent, np.ascontiguousarray(grid), *start, out)
     return out
 
 
-@jit
+@helper
 def _trace(grid: np.ndarray, z: int, y: int, x: int, row: np.ndarray) -> None:
     """Fill `row` (3, n) with the positions of n voxels along x."""
     j, v = y // KNOT, y % KNOT / KNOT
@@ -40,7 +40,7 @@ def _trace(grid: np.ndarray, z: int, y: int, x: int, row: np.ndarray) -> None:
                 row[axis, np.uint64(i)] = left + slope * (i - first)
 
 
-@jit
+@helper
 def _neighbours(position: float, size: int) -> tuple[np.uint64, np.uint64, float]:
     """The voxels on both sides of a position and the share of the second. Unsigned indices skip Numba's wrapping."""
     if not 0 <= position <= size - 1:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from .instances import instance_scores, worst_mistakes
 from .membranes import THRESHOLDS, membrane_scores
 from .reading import FEW, as_labels, distinct, recorded
 from .voxels import class_scores, value_scores
+
+if TYPE_CHECKING:
+    from ..networks.model import Model
 
 # The tasks of `evaluate`, and which of the options that only some tasks have each of them takes.
 _TASKS = {
@@ -125,6 +128,7 @@ def segment(
     prediction: Source,
     out: str | os.PathLike | None = None,
     *,
+    model: "Model | str | os.PathLike | None" = None,
     task: str | None = None,
     threshold: float | None = None,
     background: float | None = None,
@@ -142,6 +146,7 @@ def segment(
     """Turn affinities or class probabilities into z,y,x object ids: an array, or else the file `out`.
 
     What is not given comes from the prediction's attributes, which hold the settings that did best in validation.
+    An array has none, so name the `model` that predicted it.
     `task` is affinities or classes. Fragments merge while their affinity is above `threshold`; for classes, a
     voxel is in an object when its probability is. Voxels whose affinities average at most `background` get id 0.
     Objects have at least `min_size` voxels, one of which reaches `min_peak`, and with `sections` stay within one z.
@@ -150,9 +155,16 @@ def segment(
     The same call again resumes an unfinished `out`. With `dry_run`, it only returns a `Forecast`.
     """
     from ..inference.crew import Resources, hire  # Scoring needs none of their libraries.
+    from ..networks.loading import load_model
     from .segmentation import Segmentation
 
     volume = within(open_volume(prediction, expected_channels=len(offsets or NEAREST)), roi)
+    if model is not None:
+        model = load_model(model)
+        recorded_by = {"task": model.task, "classes": model.classes, "offsets": model.offsets, **model.segmentation}
+        volume = replace(
+            volume, attributes={k: v for k, v in recorded_by.items() if v is not None} | {**volume.attributes}
+        )
     options = {"task": task, "offsets": offsets, "only": only, "sections": sections}
     levels = {"threshold": threshold, "background": background, "min_size": min_size, "min_peak": min_peak}
     with hire(Resources(**resources)) as crew:

@@ -5,29 +5,26 @@ and the affinities of its rim: the edges that leave it. A second note then holds
 run carries on from the notes. Only the graph of all fragments is ever whole in memory, and only while they merge.
 """
 
-import io
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from threading import Lock
-from zipfile import ZipFile
 
 import numpy as np
-from numcodecs import Zstd
 
 from ...datasets.box import Box
 from ...datasets.output.layout import Spread
 from ...datasets.volume import Volume
 from ..errors import InputError
-from ..networks.model import write_atomically
 from ..progress import advance
 from .basins import connected
 from .comparison import computed_region
 from .contacts import Contacts, Edges
-from .edges import Offsets, ends
+from .edges import NEAREST, Offsets, ends
 from .fragments import Method, is_nearest
 from .graph import FragmentGraph, check_memory
+from .notes import read_note, write_note
 
 BLOCK = (128, 128, 128)
 NOTES = 2  # Raise this with any change to what notes hold, or to how fragments are cut.
@@ -48,8 +45,8 @@ class Fragments:
         self.region = computed_region(prediction)
         self.blocks = list(self._blocks_in(self.region))
         used = [c for c, offset in enumerate(method.offsets) if not (method.sections and offset[0])]
+        # By channel, with the nearest first, as `Contacts.of` wants them.
         self.offsets = {c: method.offsets[c] for c in sorted(used, key=lambda c: not is_nearest(method.offsets[c]))}
-        folder.mkdir(exist_ok=True)
         self._each(spread, "Finding fragments", "fragments", self._cut)
         counts = np.cumsum([0, *(len(self._note("fragments", block, "sizes")[0]) for block in self.blocks)]).tolist()
         self.before, self.count = dict(zip(self.blocks, counts, strict=False)), counts[-1]
@@ -103,10 +100,10 @@ class Fragments:
                 advance(task, len(self.blocks) - len(pending) + done, len(self.blocks))
 
     def _work(self, kind: str, compute: Callable[[Box], Arrays], block: Box) -> None:
-        _write_note(self._path(kind, block), compute(block))
+        write_note(self._path(kind, block), compute(block))
 
     def _note(self, kind: str, block: Box, *keys: str) -> list[np.ndarray]:
-        return _read_note(self._path(kind, block), keys)
+        return read_note(self._path(kind, block), keys)
 
     def _path(self, kind: str, block: Box) -> Path:
         return self.folder / "{}-{}-{}-{}.zip".format(kind, *block.start)
@@ -130,7 +127,7 @@ class Fragments:
         return note | self._inner_contacts(ids, affinities)._asdict()
 
     def _inner_contacts(self, ids: np.ndarray, affinities: np.ndarray) -> Contacts:
-        other = np.empty_like(ids)
+        other = np.empty_like(ids)  # It serves each channel in turn.
 
         def edges(channel: int, offset: Sequence[int]) -> Edges:
             here, there = ends(ids.shape, offset)
@@ -138,7 +135,7 @@ class Fragments:
             other[here] = ids[there]
             return Edges(ids, other, affinities[channel], is_nearest(offset))
 
-        faces = sum(np.count_nonzero(np.diff(ids, axis=axis) != 0) for axis in range(3))
+        faces = sum(np.count_nonzero(ids[here] != ids[there]) for here, there in (ends(ids.shape, o) for o in NEAREST))
         return Contacts.of(map(edges, self.offsets, self.offsets.values()), faces, touching=True)
 
     def _rim(self, block: Box) -> Iterator[tuple[int, Box]]:
@@ -157,11 +154,11 @@ class Fragments:
         if not len(self._note("fragments", block, "sizes")[0]):
             return Contacts.of([], 0)._asdict()
         (rim,), parts = self._note("fragments", block, "rim"), list(self._rim(block))
+        pieces = np.split(rim, np.cumsum([box.size for _, box in parts]))
         read = partial(self._assembled, local_ids=lru_cache(8)(self._local_ids))
         edges = (
-            Edges(read(box), read(box.shift(offset)), affinities, is_nearest(offset))
-            for (c, box), affinities in zip(parts, np.split(rim, np.cumsum([b.size for _, b in parts])), strict=False)
-            for offset in [self.offsets[c]]
+            Edges(read(box), read(box.shift(self.offsets[c])), affinities, is_nearest(self.offsets[c]))
+            for (c, box), affinities in zip(parts, pieces[:-1], strict=True)
         )
         return Contacts.of(edges, len(rim))._asdict()
 
@@ -171,21 +168,6 @@ def block_bytes(shape: Sequence[int], channels: int, offsets: Offsets) -> int:
     sides = np.minimum(BLOCK, shape)
     rim = sum(sides.prod() - np.maximum(sides - np.abs(offset), 0).prod() for offset in offsets)
     return int(max(sides.prod() * (130 + 4 * channels) + 8 * rim, 80 * rim))
-
-
-def _write_note(path: Path, arrays: Arrays) -> None:
-    """An archive of `.npy` files in Zstandard, which is several times as fast as NumPy's compression."""
-    content = io.BytesIO()
-    with ZipFile(content, "w") as archive:
-        for key, array in arrays.items():
-            np.save(plain := io.BytesIO(), array, allow_pickle=False)
-            archive.writestr(key, Zstd(1).encode(plain.getbuffer()))
-    write_atomically(path, content.getvalue())
-
-
-def _read_note(path: Path, keys: Sequence[str]) -> list[np.ndarray]:
-    with ZipFile(path) as archive:
-        return [np.load(io.BytesIO(Zstd().decode(archive.read(key)))) for key in keys]
 
 
 def _read(volume: Volume, box: Box) -> np.ndarray:

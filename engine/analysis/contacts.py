@@ -12,7 +12,7 @@ _STRETCH = 1024  # Edges that are looked at together, in the first-level cache.
 
 
 class Edges(NamedTuple):
-    """Edges of one offset: the fragments at both ends, or 0 for none, and the affinities. The shapes agree."""
+    """Edges of one offset: the fragments at both ends, or 0 for none, and the affinities. All are of one size."""
 
     one: np.ndarray
     other: np.ndarray

@@ -53,9 +53,10 @@ def as_probabilities(volume: Volume) -> Volume:
             return np.divide(voxels, 255, dtype=np.float32)
         low, high = float(voxels.min()), float(voxels.max())
         if not -_ROUNDING <= low <= high <= 1 + _ROUNDING:
+            logits = "If they are logits, predict again with --output-function sigmoid or softmax."
             raise InputError(
                 f"{volume.name} has values from {low:g} to {high:g} at {box}, but probabilities lie in [0, 1]. "
-                "If they are logits, predict again with --output-function sigmoid or softmax."
+                + (logits if volume.dtype.kind == "f" else "Give the prediction that `znn infer` wrote.")
             )
         return voxels.astype(np.float32, copy=False)
 

@@ -94,6 +94,8 @@ def _plain_task(prediction: Volume, settings: Mapping[str, Any]) -> str:
     raise InputError(
         f"{prediction.name} does not say what its {count} channels are. Give --task classes, or for affinities the "
         "--offsets of the channels, or select the three along z, y and x with --channels."
+        + " For an array from `predict`, give model=."
+        * (prediction.path is None)
     )
 
 

@@ -1,6 +1,6 @@
 """Scores taken voxel by voxel: of classes, and of real values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from .overlap import Overlap
 from .reading import FEW, as_labels, as_probabilities, distinct, likeliest
 
 MOST_CLASSES = 1024
+_STRETCH = 1 << 14  # Values that are summed at a time, in the cache.
 
 
 def class_scores(
@@ -110,7 +111,7 @@ def _decided(prediction: Volume, classes: Sequence[int], threshold: float) -> Vo
         prediction,
         shape=(1, *prediction.shape[1:]),
         dtype=values.dtype,
-        fetch=lambda box: values[_chosen(probabilities.fetch(box), threshold)][None],
+        fetch=lambda box: values.take(_chosen(probabilities.fetch(box), threshold))[None],
     )
 
 
@@ -129,27 +130,35 @@ def value_scores(comparison: Comparison) -> dict[str, Any]:
             f"{prediction.name} has {prediction.shape[0]} channels, but {truth.name} has {truth.shape[0]}. "
             "Select the ones to compare with --channels."
         )
-    count, absolute, moments, origin = 0, 0.0, np.zeros((3, 3)), None
+    count, absolute, sums, moments, origin = 0, 0.0, np.zeros(2), np.zeros((2, 2)), None
     low, high = np.inf, -np.inf
-    for box, *blocks, known in comparison.blocks():
-        found, true = (block[:, known].astype(float).ravel() for block in blocks)
-        for volume, values in ((prediction, found), (truth, true)):
-            if not np.isfinite(values).all():
-                raise InputError(f"{volume.name} has NaN or infinite voxels at {box}. Leave them out with --mask.")
+    for found, true in _known_values(comparison):
         origin = true.mean() if origin is None else origin  # Sums about it do not cancel, however large the values.
-        terms = np.stack([np.ones_like(true), true - origin, found - true])
-        count, absolute, moments = count + len(true), absolute + np.abs(terms[2]).sum(), moments + terms @ terms.T
+        terms = np.stack([true - origin, found - true])
+        count, absolute = count + len(true), absolute + np.abs(terms[1]).sum()
+        sums, moments = sums + terms.sum(axis=1), moments + np.einsum("in,jn->ij", terms, terms)
         low, high = min(low, true.min()), max(high, true.max())
-    moments /= count
-    square = float(moments[2, 2])
-    (variance, cross), (_, error_variance) = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:])
+    means, moments = sums / count, moments / count
+    square = float(moments[1, 1])
+    (variance, cross), (_, error_variance) = moments - np.outer(means, means)
     spread = variance * (variance + 2 * cross + error_variance)
     return {
         "rmse": square**0.5,
         "mae": float(absolute / count),
-        "bias": float(moments[0, 2]),
+        "bias": float(means[1]),
         "psnr": float(10 * np.log10((high - low) ** 2 / square)) if square and high > low else None,
         "r2": float(1 - square / variance) if high > low else None,
         "correlation": float((variance + cross) / spread**0.5) if spread > 1e-12 * variance**2 > 0 else None,
         "voxels": count // truth.shape[0],
     }
+
+
+def _known_values(comparison: Comparison) -> Iterator[list[np.ndarray]]:
+    """The predicted and the true values, a stretch at a time and in float64."""
+    for box, *blocks, known in comparison.blocks():
+        both = [(block if known.all() else block[:, known]).ravel() for block in blocks]
+        for volume, values in zip((comparison.prediction, comparison.truth), both, strict=True):
+            if not np.isfinite(values).all():
+                raise InputError(f"{volume.name} has NaN or infinite voxels at {box}. Leave them out with --mask.")
+        for start in range(0, len(both[0]), _STRETCH):
+            yield [values[start : start + _STRETCH].astype(float) for values in both]

@@ -15,9 +15,12 @@ from ..progress import log
 from .config import Config, make_config
 from .folder import LOCAL, Folder
 from .forecast import Forecast, fit
+from .loop import Loop
 from .material import Material, gather
+from .monitor import Monitor
+from .pictures import View
 from .recipe import Recipe
-from .report import View, write_sheet
+from .report import write_sheet
 from .team import Team, joined
 
 SHEET = 8
@@ -69,10 +72,6 @@ def _run(forecast: Forecast, material: Material, folder: Folder, started: float)
         if team.leads:
             _draw_patches(recipe, material, folder.sheet)
         return recipe.model
-
-    from .loop import Loop
-    from .monitor import Monitor
-
     model = Loop(learner, folder, Monitor(recipe, material, folder, facts, forecast.tile), started).run()
     log.info(f"Saved {folder.model}, with curves and pictures in {folder.report.name}.")
     return model
@@ -100,7 +99,9 @@ def _draw_patches(recipe: Recipe, material: Material, path: Path) -> None:
     views = []
     for index in range(SHEET):
         patch = recipe.sampler[index]
-        target = patch.target.astype("float32")
-        views.append(View(f"Patch {index + 1}", patch.image, target, None, material.task, patch.known))
+        target, counted = patch.target.astype("float32"), patch.weight[:3] > 0
+        known = counted[counted.any(axis=(1, 2, 3))].all(axis=0) & patch.known  # Each edge drawn needs both its ends.
+        caption = f"Patch {index + 1}: image, target (blue-grey where unknown), and one over the other"
+        views.append(View(caption, patch.image, target, None, material.task, known))
     write_sheet(path, views)
     log.info(f"Nothing was trained. The first augmented patches and their targets are in {path}.")

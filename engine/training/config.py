@@ -1,7 +1,6 @@
 """Every setting of a training run, from a TOML file, flags or Python."""
 
 import re
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -28,7 +27,7 @@ from ..inference.memory import parse_size
 from ..networks.loading import preset_name
 from ..networks.model import Model
 from ..networks.network import Network
-from ..networks.textfile import shallow_toml
+from ..networks.textfile import read_toml
 
 MAX_BYTES = 4 << 20
 
@@ -181,6 +180,12 @@ _GROUPS = {
     "validation": ("val_image", "val_label", "val_mask", "val_label_offset"),
 }
 _SHORTHANDS = [key for keys in _GROUPS.values() for key in keys]
+_TRIPLES = {
+    "offset": "in whole voxels from 0, such as 10,100,60",
+    "voxel_size": "in nm and above 0, such as 40,4,4",
+    "patch": "in voxels, such as 16,128,128",
+    "output_patch": "in voxels, such as 1,100,100",
+}
 _RIVALS = {"minutes": "steps", "steps": "minutes", "patch": "output_patch", "output_patch": "patch"}
 
 
@@ -206,7 +211,7 @@ def make_config(file: str | Path | None = None, **given: Any) -> Config:
     try:
         return Config(**settings)
     except ValidationError as error:
-        raise InputError(_explain(error.errors()[0])) from None
+        raise InputError(_explain(error.errors())) from None
 
 
 def _plain(value: Any) -> Any:
@@ -219,11 +224,9 @@ def _plain(value: Any) -> Any:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over {MAX_BYTES >> 20} MB, too large for a config. Volumes go to --image.")
-        return tomllib.loads(shallow_toml(path.read_text("utf-8-sig"), path))
-    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"Cannot read {path} as a TOML config in UTF-8: {error}") from None
+        return read_toml(path, MAX_BYTES)
+    except InputError as error:
+        raise InputError(f"{error}{' Volumes go to --image and --label.' * (path.suffix != '.toml')}") from None
 
 
 def _anchor(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -241,13 +244,21 @@ def _anchor(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     return {key: anchor(key, value) for key, value in settings.items()}
 
 
-def _explain(error: Any) -> str:
+def _explain(errors: list[Any]) -> str:
+    error = errors[0]
     if isinstance(cause := error.get("ctx", {}).get("error"), InputError):
         return str(cause)
-    name = ".".join(part for part in error["loc"] if isinstance(part, str) and part.isidentifier())
+    name = _name(error)
+    if name.split(".")[-1] in _TRIPLES:
+        return f"{name} needs three numbers, Z,Y,X, {_TRIPLES[name.split('.')[-1]]}."
     if error["type"] != "missing":
         return f"{name} cannot be {error['input']!r}. {error['msg']}."
     if isinstance(error["loc"][-1], int):
         return f"{name} needs three numbers, Z,Y,X."
-    remedy = {"out": "Name a run folder with --out.", "volumes": "Give --image and --label."}.get(name, "Add it.")
-    return f"The setting '{name}' is missing. {remedy}"
+    remedies = {"out": "Name a run folder with --out.", "volumes": "Give --image and --label."}
+    missing = [_name(each) for each in errors if each["type"] == "missing" and isinstance(each["loc"][-1], str)]
+    return " ".join(remedies.get(name, f"The setting '{name}' is missing. Add it.") for name in missing[::-1])
+
+
+def _name(error: Any) -> str:
+    return ".".join(part for part in error["loc"] if isinstance(part, str) and part.isidentifier())

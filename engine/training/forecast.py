@@ -1,6 +1,7 @@
 """What a run will take of memory, time and disk, and a recipe that keeps within the memory."""
 
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import timedelta
 from math import prod
@@ -14,7 +15,7 @@ from ..inference.memory import BASE_BYTES, machine_memory, parse_size
 from ..networks.model import Model
 from ..progress import log
 from .config import Config
-from .learner import Learner, make_batch
+from .learner import Learner
 from .material import Material
 from .parts import plan_parts
 from .recipe import devise
@@ -25,6 +26,7 @@ SCORING = {"affinities": 60, "classes": 30, "values": 20}
 """Bytes that a scored voxel takes, beside its prediction."""
 OTHER_FILES = 3_000_000
 HALVINGS = 4
+TRIAL = 1.5  # Seconds of steps that a dry run times.
 
 
 @dataclass(frozen=True)
@@ -36,19 +38,15 @@ class Forecast:
     disk: int
 
     def facts(self) -> dict[str, str]:
-        """For people. The arithmetic's time is the cost model's, and the patches' is measured."""
-        learner, config = self.learner, self.learner.config
-        began = time.monotonic()
-        make_batch(learner.recipe, 0)
-        sampling = (time.monotonic() - began) / learner.descent.settings.cores
-        seconds = config.accumulate * (learner.descent.program.whole.seconds + sampling) * (2 if config.malis else 1)
+        """For people. It times some steps, so the learner is of no further use."""
+        config, seconds = self.learner.config, _step_seconds(self.learner)
         total = (
             f"{timedelta(seconds=round(config.steps * seconds))} in all"
             if config.steps
             else f"{60 * (config.minutes or 0) / seconds:,.0f} steps in all"
         )
         return {
-            "Time": f"about {seconds:.2g} s a step, so {total}, less any compiling and validation",
+            "Time": f"about {seconds:.2g} s a step, so {total}, less validation and compiling",
             "Memory": f"about {_size(sum(self.needs.values()))} of the {_size(self.limit)} allowed",
             "Disk": f"about {_size(self.disk)}",
         }
@@ -100,6 +98,16 @@ def _forecast(learner: Learner, material: Material, limit: int) -> Forecast:
     cutting = [segmenting_bytes(box.shape, recipe.model.offsets) for _, box in parts if recipe.model.offsets]
     needs["validation"] += max([taken, *cutting])
     return Forecast(learner, limit, needs, allowed, 2 * checkpoint + model + OTHER_FILES)
+
+
+def _step_seconds(learner: Learner) -> float:
+    """The mean time of real steps, with their sampling, after one that compiles."""
+    with closing(learner.batches(0)) as batches:
+        learner.step(0, batches, 0)
+        began, steps = time.monotonic(), 0
+        while not steps or learner.team.decided(steps < 50 and time.monotonic() - began < TRIAL):
+            learner.step(steps := steps + 1, batches, 0)
+        return (time.monotonic() - began) / steps
 
 
 def _size(nbytes: float) -> str:

@@ -8,7 +8,7 @@ edge when it first unites their components, so one pass counts every pair (Turag
 import numpy as np
 
 from ..analysis.edges import NEAREST, Offsets, ends
-from ..kernels.compiler import jit
+from ..kernels.compiler import helper, jit
 
 
 def malis_weights(
@@ -57,7 +57,7 @@ def _strongest_first(affinities: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return keys.astype(np.uint32)
 
 
-@jit
+@helper
 def _root(parent: np.ndarray, node: int) -> int:
     while parent[node] != node:
         parent[node] = parent[parent[node]]

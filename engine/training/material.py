@@ -120,7 +120,7 @@ def _settle_task(config: Config, task: str | None, counts: Counter) -> str:
     if values == [0] or (len(values) == 1 and task != "affinities"):
         raise InputError(f"Every labelled voxel is {values[0]}, so there is nothing to learn. Check the labels.")
     task = task or ("classes" if len(values) == 2 else "affinities" if len(values) >= MANY_IDS else None)
-    questions = [] if task else ["They may be classes or objects: add --task classes or --task affinities."]
+    questions = [] if task else ["Add --task classes if they are kinds, or --task affinities if separate objects."]
     settled = config.zero or config.boundary or all(entry.mask is not None for entry in config.volumes)
     if len(values) > 2 and counts.most_common(1)[0][0] == 0 and not settled:
         questions.append(

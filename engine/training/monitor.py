@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...datasets.holdout import Part
 from ..analysis.validation import validate
 from ..errors import InputError
 from ..networks.model import Model
@@ -14,13 +15,20 @@ from .budget import Budget
 from .folder import Folder
 from .material import Material
 from .parts import predict_part
+from .pictures import View
 from .recipe import Recipe
-from .report import View, write_report
+from .report import write_report
 
 PATIENCE = 25
 """Training goes on for at least this many times as long as the last validation took."""
 POINTS = 400
 VIEWS = 2
+SCORES = {
+    "mean_dice": "mean Dice; higher is better",
+    "rmse": "root mean square error; lower is better",
+    "voi": "variation of information in bits; lower is better",
+    "f1": "F1 of matched objects; higher is better",
+}
 
 
 class Monitor:
@@ -68,12 +76,7 @@ class Monitor:
             return model
         began = time.monotonic()
         predictions = [predict_part(model, part, self.config, self.memory) for part in self.parts]
-        truths, masks = [], []
-        for example, box in self.parts:
-            values, known = example.labels.read(box)
-            truth = values if model.task == "values" else values[0]
-            truths.append((truth > 0).astype(np.uint8) if self.config.boundary else truth)
-            masks.append(None if known.all() else known)
+        truths, masks = zip(*map(self._truth, self.parts), strict=True)
         task = str(model.task)
         try:
             result = validate(
@@ -99,6 +102,12 @@ class Monitor:
         self.reserve = 2 * self._took
         return self.annotated(model, budget)
 
+    def _truth(self, part: Part) -> tuple[np.ndarray, np.ndarray | None]:
+        """What a part is scored against, and where that is known, if not everywhere."""
+        values, known = part[0].labels.read(part[1])
+        truth = values if self.config.task == "values" else values[0]
+        return (truth > 0).astype(np.uint8) if self.config.boundary else truth, None if known.all() else known
+
     def annotated(self, model: Model, budget: Budget) -> Model:
         """The model with what the last validation found."""
         details = {"steps": budget.step, "validation": self.history["latest"]}
@@ -108,7 +117,7 @@ class Monitor:
         history = self.history
         curves = {"Training loss": {"loss": history["losses"]}}
         if history["scores"]:
-            curves["Validation"] = {history["name"]: history["scores"]}
+            curves[f"Validation: {SCORES[history['name']]}"] = {history["name"]: history["scores"]}
         facts = {"Progress": f"{budget.progress:.0%}, {self.status(budget)}", **self.facts}
         try:
             write_report(self.folder.report, self.folder.path.name, facts, curves, self._views, running=running)

@@ -59,12 +59,12 @@ class Recipe:
         scored = [f"{example.labels.volume.name} ({box})" for example, box in material.validation]
         name = config.net if isinstance(config.net, str) else "given"
         parameters = sum(weight.size for weight in network.weights.values())
-        batches = ranks * config.accumulate
+        volumes, batches = len(material.training), ranks * config.accumulate
         unit = "step" if batches == 1 else f"batch, and {batches} batches in each step"
         unit += f", on {ranks} MPI ranks" * (ranks > 1)
         return {
             "Task": f"{model.task}{meaning}",
-            "Data": f"{len(material.training)} volume(s), {labelled:,.0f} labelled voxels, {size}",
+            "Data": f"{volumes} volume{'s' * (volumes > 1)}, {labelled:,.0f} labelled voxels, {size}",
             "Validation": "; ".join(scored[:3] + [f"and {len(scored) - 3} more"] * (len(scored) > 3)) or "none",
             "Network": f"{name}, {parameters:,} parameters, field of view {sizes_text(network.geometry.fov)}",
             "Patches": f"{self.batch} of {sizes_text(self.sampler.window.input)} in each {unit}",

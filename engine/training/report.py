@@ -12,8 +12,6 @@ from ..networks.model import write_atomically
 from .charts import Lines, chart
 from .pictures import View, pictures
 
-__all__ = ["View", "write_report", "write_sheet"]
-
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: white; max-width: 1040px; margin: 2em auto;
        padding: 0 1em }
@@ -67,8 +65,9 @@ def _figure(name: str, picture: Image.Image) -> str:
 
 
 def write_sheet(path: str | Path, views: Sequence[View], columns: int = 2) -> None:
-    """Save a PNG picture with each patch beside its target, under its caption."""
-    cells = [list(pictures(view).values()) for view in views]
+    """Save a PNG picture with each patch, its target and a blend of the two, under its caption."""
+    pairs = [pictures(view).values() for view in views]
+    cells = [(image, target, Image.blend(image, target, 0.3)) for image, target in pairs]
     width = max(picture.width for cell in cells for picture in cell) + 4
     height = max(picture.height for cell in cells for picture in cell) + 36
     across = width * max(map(len, cells)) + 16

@@ -140,8 +140,8 @@ def _load_mpi(launched: int | None) -> Any:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise InputError(
-            f"An MPI launcher started this command, but mpi4py cannot be loaded ({error}). Install it with "
-            "pip install 'znn[mpi]', and load your MPI library, or start one process without the launcher."
+            f"An MPI launcher started this command, but mpi4py cannot be loaded ({error}). In znn's clone, run "
+            "pip install '.[mpi]', and load your MPI library, or start one process without the launcher."
         ) from None
     if launched not in (None, MPI.COMM_WORLD.size):
         raise InputError(

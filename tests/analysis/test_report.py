@@ -3,8 +3,8 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 from PIL import Image
-from znn.engine.training.pictures import ABSENT, UNKNOWN, pictures
-from znn.engine.training.report import View, write_report, write_sheet
+from znn.engine.training.pictures import ABSENT, UNKNOWN, View, pictures
+from znn.engine.training.report import write_report, write_sheet
 
 
 class Page(HTMLParser):
@@ -48,4 +48,4 @@ def test_the_sheet_has_room_for_every_patch(tmp_path, task, channels):
     view = View("patch", rng.random((2, 1, 9, 12)), rng.random((channels, 1, 9, 12)), task=task)
     write_sheet(tmp_path / "s.png", [view] * 3)
     with Image.open(tmp_path / "s.png") as sheet:
-        assert sheet.width > 4 * 320 and sheet.height > 2 * 240
+        assert sheet.width > 6 * 320 and sheet.height > 2 * 240

@@ -11,7 +11,7 @@ from skimage.measure import label
 from znn.datasets.box import Box
 from znn.datasets.output.layout import in_turn
 from znn.datasets.volume import open_volume
-from znn.engine import InputError, evaluate, segment
+from znn.engine import InputError, evaluate, load_network, segment
 from znn.engine.analysis import blockwise, merging, segmentation
 from znn.engine.analysis.contacts import Contacts, Edges
 from znn.engine.analysis.edges import NEAREST, ends
@@ -19,6 +19,7 @@ from znn.engine.analysis.fragments import Watershed
 from znn.engine.analysis.graph import FragmentGraph
 from znn.engine.analysis.merging import cut, merge_history
 from znn.engine.analysis.validation import segmenting_bytes, validate
+from znn.engine.networks.model import Model
 
 SHAPE = (19, 37, 45)
 LONG = (*NEAREST, (-2, 0, 0), (0, -4, 0), (0, 3, -3))
@@ -282,6 +283,8 @@ def test_validated_settings_travel_and_give_the_validation_score(znn, tmp_path, 
     assert result.scores["f1"] > 0.9
     source = save(tmp_path / "p.h5", values, task="affinities", offsets=LONG, **result.segmentation)
     assert znn("segment", source, tmp_path / "o.h5").exit_code == 0
+    model = Model(load_network("unet", 1, len(LONG)), "affinities", offsets=LONG, segmentation=result.segmentation)
+    assert np.array_equal(segment(values, model=model), open_volume(tmp_path / "o.h5").read()[0])
     for prediction in (tmp_path / "o.h5", source):
         scores = json.loads(znn("eval", prediction, save(tmp_path / "t.h5", truth), "--json").stdout)
         assert {name: scores[name] for name in result.scores} == pytest.approx(result.scores)
@@ -299,6 +302,7 @@ def test_validation_finds_the_threshold_of_a_faint_class():
     ("channels", "value", "options", "message"),
     [
         (3, 1.5, {}, r"\[0, 1\]"),
+        (1, 1.5, {}, r"\[0, 1\]"),
         (3, np.nan, {"task": "affinities"}, r"\[0, 1\]"),
         (6, 0.9, {}, "--offsets"),
         (6, 0.9, {"offsets": NEAREST}, "6 channels"),

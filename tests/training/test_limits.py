@@ -11,8 +11,9 @@ from types import SimpleNamespace
 import h5py
 import numpy as np
 import pytest
-from training.tiny import IMAGE, TWO, same_weights
+from training.tiny import IDS, IMAGE, TWO, same_weights
 from znn.engine import InputError, ops
+from znn.engine.analysis import graph
 from znn.engine.networks.model import load_state
 from znn.engine.runtime.settings import Settings
 from znn.engine.training import forecast
@@ -51,6 +52,13 @@ def test_short_memory_shrinks_a_timed_run_and_refuses_one_by_steps(run, monkeypa
     with pytest.raises(InputError, match="Allow more with --memory"):
         run(**large, holdout=0)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_validation_that_does_not_fit_loses_only_its_score(run, monkeypatch, caplog):
+    monkeypatch.setattr(graph, "FRAGMENT_BYTES", 10**9)
+    model = run(label=IDS, task="affinities", zero="background", steps=2)
+    assert "Step 2 has no validation score" in caplog.text
+    assert model.details == {"steps": 2, "validation": {}}
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(run, monkeypatch, tmp_path, capsys):

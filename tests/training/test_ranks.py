@@ -96,5 +96,5 @@ def test_a_launcher_without_mpi4py_is_refused(znn, command, monkeypatch, tmp_pat
     monkeypatch.setenv("PMI_SIZE", "2")
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     result = znn(*command)
-    assert result.exit_code == 1 and "znn[mpi]" in result.stderr
+    assert result.exit_code == 1 and ".[mpi]" in result.stderr
     assert not (tmp_path / "run").exists()

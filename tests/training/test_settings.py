@@ -73,6 +73,8 @@ def test_labels_as_they_come(plan, settings, task, classes, channels):
         ({"minuets": 3}, "Did you mean 'minutes'"),
         ({"patch": "4,4"}, "three numbers"),
         ({"patch": "9000,9000,9000"}, "smaller --patch"),
+        ({"label_offset": "10x100x60"}, "offset needs three numbers.*10,100,60"),
+        ({"voxel_size": "10nm"}, "voxel_size needs three numbers"),
         ({"rate": -1}, "rate cannot be -1"),
         ({"minutes": 1, "steps": 5}, "not both"),
         ({"offsets": "short", "task": "classes"}, "is for --task affinities"),
