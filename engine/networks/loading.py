@@ -1,6 +1,7 @@
 """From what a user types as NET or MODEL to a `Network` or a `Model`."""
 
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from .sliding import densified
 UNTRAINED = (".toml", ".znn")
 
 
-def load_model(model: str | Path | Model) -> Model:
+def load_model(model: str | PathLike | Model) -> Model:
     """Open a run folder, its `model.h5`, an `.onnx` file or a ZNN checkpoint. Never gives untrained weights."""
     if isinstance(model, Model):
         return model

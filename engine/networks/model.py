@@ -1,26 +1,28 @@
 """A network with all that is needed to use it, and the HDF5 file that holds both."""
 
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from hashlib import sha256
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import quote, unquote
 
 import h5py
 import numpy as np
+from pydantic import Field, PositiveFloat, PositiveInt, TypeAdapter, ValidationError
 
 from ..errors import InputError
+from .atomic import write_atomically
 from .network import Network
 
 FORMAT = "znn-model"
 VERSION = 1
 MAX_HEADER_BYTES = 8_000_000
 WANTED = "Give a run folder, its model.h5, an .onnx file or a ZNN checkpoint."
+_ZYX = Field(min_length=3, max_length=3)
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,14 @@ class Model:
     """Change one with `dataclasses.replace`. None means unknown, as most things are for an imported network."""
 
     network: Network
-    task: str | None = None  # "classes", "affinities" or "values"
+    task: Annotated[str, Field(pattern="^(classes|affinities|values)$")] | None = None
     classes: tuple[int, ...] | None = None  # The label values, rising. Two values and one channel: it is the higher's.
-    offsets: tuple[tuple[int, ...], ...] | None = None  # For each channel: voxel v holds its edge to v + offset.
+    offsets: tuple[Annotated[tuple[int, ...], _ZYX], ...] | None = None  # Voxel v holds its edge to v + offset.
     normalize: str | None = None  # The rule for intensities, as `--normalize` takes it.
-    intensities: Any = None  # Statistics of the training images, as plain data.
-    voxel_size: tuple[float, ...] | None = None  # z, y, x in nm
+    intensities: dict[str, list[float]] | None = None  # Statistics of each channel of the training images.
+    voxel_size: Annotated[tuple[PositiveFloat, ...], _ZYX] | None = None  # In nm.
     segmentation: dict[str, Any] = field(default_factory=dict)  # The threshold and such that did best in validation.
-    patch: tuple[int, ...] | None = None  # The input size in training, or at export.
+    patch: Annotated[tuple[PositiveInt, ...], _ZYX] | None = None  # The input size in training, or at export.
     fixed_size: bool = False  # The network is right only for inputs of size `patch`.
     details: dict[str, Any] = field(default_factory=dict)  # Any other plain data, such as scores.
 
@@ -45,11 +47,14 @@ class Model:
 
     @staticmethod
     def restore(network: Network, description: Mapping[str, Any]) -> "Model":
-        known = {f.name for f in fields(Model)} - {"network"}
-        settings = {key: value for key, value in description.items() if key in known}
-        for key in ("classes", "offsets", "voxel_size", "patch"):
-            if settings.get(key) is not None:
-                settings[key] = tuple(tuple(part) if key == "offsets" else part for part in settings[key])
+        """Each setting is checked against its field's type. Other keys are left alone."""
+        kinds: dict[str, Any] = {f.name: f.type for f in fields(Model) if f.name != "network"}
+        settings = {}
+        for key in kinds.keys() & description.keys():
+            try:
+                settings[key] = TypeAdapter(kinds[key]).validate_python(description[key])
+            except ValidationError as error:
+                raise InputError(f"Its '{key}' is damaged: {error.errors()[0]['msg']}. Give another model.") from error
         return Model(network, **settings)
 
     def fingerprint(self) -> str:
@@ -111,21 +116,6 @@ def read_hdf5(path: str | Path) -> Iterator[h5py.File]:
         if not h5py.is_hdf5(path):
             raise InputError(f"{path} is no model, or is damaged. {WANTED}") from error
         raise InputError(f"{path} is damaged ({error}). Copy it again, or give another.") from error
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """After a kill or a full disk, `path` holds either what it held or all of `content`."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Check the folder and its free space.") from error
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def to_json(data: Any) -> bytes:

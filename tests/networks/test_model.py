@@ -97,6 +97,16 @@ def test_a_run_folder_with_a_presets_name_does_not_take_its_place(model, tmp_pat
     assert make_config(None, image="a.h5", label="b.h5", out="unet", net="unet").net == "unet"
 
 
+@pytest.mark.parametrize(
+    "change",
+    [{"patch": (4, 8)}, {"patch": (0, 0, 0)}, {"task": "cells"}, {"offsets": ((1, 2),)}, {"voxel_size": ("a", 1, 1)}],
+)
+def test_settings_of_the_wrong_type_are_refused_by_name(model, path, change):
+    replace(model, **change).save(path)
+    with pytest.raises(InputError, match=f"Its '{next(iter(change))}' is damaged"):
+        load_model(path)
+
+
 def test_a_mistyped_network_is_named_before_any_volume_is_opened(znn, tmp_path):
     result = znn("train", "--image", "no.tif", "--label", "no.tif", "--out", tmp_path / "run", "--net", "UNet3d")
     assert result.exit_code == 1 and "Did you mean 'unet'?" in result.stderr

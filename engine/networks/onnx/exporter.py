@@ -9,8 +9,9 @@ from onnx import helper
 
 from ...errors import InputError
 from ...progress import log
+from ..atomic import write_atomically
 from ..loading import load_model
-from ..model import Model, to_json, write_atomically
+from ..model import Model, to_json
 from ..network import Network
 from . import METADATA
 from .writer import OPSET, Writer, Written

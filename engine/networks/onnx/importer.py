@@ -55,7 +55,9 @@ def _with_metadata(model: Model, file: onnx.ModelProto) -> Model:
     text = next((entry.value for entry in file.metadata_props if entry.key == METADATA), "{}")
     try:
         stored = Model.restore(model.network, json.loads(text))
-    except (AttributeError, RecursionError, TypeError, ValueError) as error:
+    except InputError:
+        raise
+    except (AttributeError, RecursionError, ValueError) as error:
         raise InputError(f"Its metadata '{METADATA}' is damaged ({error}). Export it again.") from error
     return replace(stored, patch=model.patch or stored.patch, fixed_size=model.fixed_size or stored.fixed_size)
 
