@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, Task, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -36,14 +36,20 @@ def show_error(message: str) -> None:
     Console(stderr=True).print(Text.assemble(("Error: ", "bold red"), message), soft_wrap=True)
 
 
+class _Detail(TimeRemainingColumn):
+    """What a task says of itself, such as its own estimate of the time left. If it says nothing, ours."""
+
+    def render(self, task: Task) -> Text:
+        return Text(task.fields["detail"]) if task.fields["detail"] else super().render(task)
+
+
 class _Reporter(logging.Handler):
     """Shows the engine's log. Progress becomes bars on a terminal, and a line now and then elsewhere."""
 
     def __init__(self) -> None:
         super().__init__()
         self.console = Console(stderr=True)
-        name, detail = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[detail]}"))
-        columns = (name, BarColumn(20), TaskProgressColumn(), TimeRemainingColumn(), detail)
+        columns = (TextColumn("{task.description}", markup=False), BarColumn(20), TaskProgressColumn(), _Detail())
         self.bars = Progress(
             *columns, console=self.console, transient=True, refresh_per_second=2, redirect_stdout=False
         )
