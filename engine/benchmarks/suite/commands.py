@@ -139,7 +139,7 @@ class _Scene:
                 "out": self.order.fresh("run"),
             }
 
-        return Call("train", list, options, "its steps", lambda: settings["steps"] * self._step())
+        return Call("train", list, options, "its steps", lambda: int(settings["steps"]) * self._step())
 
     def _scoring(self, task: str, prediction: str, truth: str, library: str, score: Callable[..., object]) -> Call:
         return self._beside("eval", [prediction, truth], {"task": task}, library, score)
