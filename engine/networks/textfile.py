@@ -28,16 +28,11 @@ def read_toml(path: Path, limit: int = MAX_BYTES) -> dict[str, Any]:
 
 
 def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    if _DEEP_KEY.search(text):  # tomllib's memory grows with the square of the parts of a key like a.b.c.
+        raise InputError(f"{path} has a dotted key of over {MAX_KEY_PARTS} parts. Check that it is the right file.")
     try:
-        return tomllib.loads(shallow_toml(text, path))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
     except RecursionError as error:
         raise InputError(f"{path} nests its brackets too deeply. Check that it is the right file.") from error
-
-
-def shallow_toml(text: str, path: Path) -> str:
-    """The text, unless it has a key like a.b.c of too many parts. tomllib's memory grows with their square."""
-    if _DEEP_KEY.search(text):
-        raise InputError(f"{path} has a dotted key of over {MAX_KEY_PARTS} parts. Check that it is the right file.")
-    return text
