@@ -124,8 +124,8 @@ def hippocampus(folder):
 def makers(run):
     """For each name, a function of that name. `run` is the folder of a model that was trained on RAW and IDS."""
     volumes = {
-        "crop-image.tif": RAW, "raw.tif": RAW, "stack.ome.tif": np.tile(RAW, (1, 2, 2)), "image.h5": RAW, "image.npy": RAW,
-        "volume.zarr": RAW, "raw.zarr": RAW, "image.nii.gz": RAW, "dapi2.tif": RAW, "actin2.tif": RAW,
+        "crop-image.tif": RAW, "raw.tif": RAW, "stack.ome.tif": np.tile(RAW, (1, 2, 2)), "image.h5": RAW,
+        "image.npy": RAW, "volume.zarr": RAW, "raw.zarr": RAW, "image.nii.gz": RAW, "dapi2.tif": RAW, "actin2.tif": RAW,
         "crop-neurons.tif": IDS, "painted.tif": IDS, "labels.tif": IDS, "labels2.tif": IDS, "labels.h5": IDS,
         "crop.tif": IDS, "repainted.h5": IDS, "label.npy": TWO, "crop-done.tif": TWO,
     }  # fmt: skip
