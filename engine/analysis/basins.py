@@ -1,6 +1,6 @@
-"""A seeded watershed and connected components, in compiled loops.
+"""A watershed, its seeds, and connected components, in compiled loops.
 
-The tests hold each to SciPy's or scikit-image's. Those took over 500 ns a voxel in all, and these take about 40.
+The tests hold each to SciPy's or scikit-image's. Those take over 500 ns a voxel in all, and these about 40.
 """
 
 import numpy as np
@@ -117,8 +117,8 @@ def _label(starts: np.ndarray, values: np.ndarray, steps: np.ndarray) -> np.ndar
     A run's parent is never a later run, so the last loop finds it already numbered.
     """
     parent = np.empty_like(values)
-    for run in range(len(values)):
-        parent[run] = run
+    for i in range(len(values)):
+        parent[i] = i
     for step in steps:
         run = beside = np.uint32(0)
         while run < len(values):
@@ -132,8 +132,8 @@ def _label(starts: np.ndarray, values: np.ndarray, steps: np.ndarray) -> np.ndar
             lead = starts[run + 1] - starts[beside + 1] - step
             run, beside = np.uint32(run + (lead <= 0)), np.uint32(beside + (lead >= 0))
     count = 0
-    for run in range(len(values)):
-        is_new = parent[run] == run and values[run] != 0
+    for i in range(len(values)):
+        is_new = parent[i] == i and values[i] != 0
         count += is_new
-        parent[run] = count if is_new else parent[parent[run]] if values[run] else 0
+        parent[i] = count if is_new else parent[parent[i]] if values[i] else 0
     return parent

@@ -136,7 +136,7 @@ class Fragments:
             return Edges(ids, other, affinities[channel], is_nearest(offset))
 
         faces = sum(np.count_nonzero(ids[here] != ids[there]) for here, there in (ends(ids.shape, o) for o in NEAREST))
-        return Contacts.of(map(edges, self.offsets, self.offsets.values()), faces, touching=True)
+        return Contacts.of(map(edges, self.offsets, self.offsets.values()), int(faces), touching=True)
 
     def _rim(self, block: Box) -> Iterator[tuple[int, Box]]:
         """For each channel, the boxes of voxels whose edge ends in another block."""

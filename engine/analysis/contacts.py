@@ -35,10 +35,10 @@ class Contacts(NamedTuple):
         table, count = np.full(most + most // 2 + 1, -1, np.int32), 0
         ends, squares, tallies = np.empty(2 * most, np.int32), np.zeros(most), np.zeros((2, most), np.int32)
         for *ids, affinities, nearest in groups:
-            one, other = (np.require(each, np.int32, "CW").ravel() for each in ids)
+            one, other = (np.asarray(each, np.int32).ravel() for each in ids)
             values, may_add = np.square(affinities, dtype=np.float32).ravel(), nearest or not touching
             count = _tally(one, other, values, nearest, may_add, table, ends, squares, tallies, count)
-        return cls(*(column[:count] for column in (ends[::2], ends[1::2], squares, *tallies)))
+        return cls(ends[: 2 * count : 2], ends[1 : 2 * count : 2], squares[:count], *tallies[:, :count])
 
     @classmethod
     def joined(cls, parts: Sequence["Contacts"]) -> "Contacts":

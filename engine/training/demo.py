@@ -10,7 +10,7 @@ import h5py
 from ...datasets.synthetic import cells
 from ..analysis.api import evaluate, segment
 from ..inference.api import predict
-from ..networks.model import write_atomically
+from ..networks.atomic import write_atomically
 from ..progress import log
 from .api import train
 

@@ -10,7 +10,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..errors import InputError
-from ..networks.model import Model, load_state, write_atomically
+from ..networks.atomic import write_atomically
+from ..networks.model import Model, load_state
 from ..progress import log
 from .config import Config
 from .material import Material

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numba.core.event import TimingListener, install_listener
 
 from ...datasets.holdout import Part
 from ..analysis.validation import validate
@@ -74,7 +75,15 @@ class Monitor:
         """Score the model, and give it back with the scores and the best settings for `segment`."""
         if not self.parts:
             return model
-        began = time.monotonic()
+        began, compiling = time.monotonic(), TimingListener()
+        with install_listener("numba:compiler_lock", compiling):
+            self._score(model, budget, final)
+        self._ended, self._progress = time.monotonic(), budget.progress
+        self._took = self._ended - began - (compiling.duration if compiling.done else 0)  # The next will not compile.
+        self.reserve = 2 * self._took
+        return self.annotated(model, budget)
+
+    def _score(self, model: Model, budget: Budget, final: bool) -> None:
         predictions = [predict_part(model, part, self.config, self.memory) for part in self.parts]
         truths, masks = zip(*map(self._truth, self.parts), strict=True)
         task = str(model.task)
@@ -97,10 +106,6 @@ class Monitor:
         ):
             image, caption = example.image.read(box.shift(example.offset)), f"{example.image.name} ({box})"
             self._views.append(View(caption, image, truth, prediction, task, mask, classes, model.voxel_size))
-        self._ended, self._progress = time.monotonic(), budget.progress
-        self._took = self._ended - began
-        self.reserve = 2 * self._took
-        return self.annotated(model, budget)
 
     def _truth(self, part: Part) -> tuple[np.ndarray, np.ndarray | None]:
         """What a part is scored against, and where that is known, if not everywhere."""

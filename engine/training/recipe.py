@@ -54,7 +54,7 @@ class Recipe:
         config, model, network = self.config, self.model, self.model.network
         meaning = f", label values {listed(list(model.classes))}" if model.classes else ""
         meaning += "".join(f" ({','.join(map(str, offset))})" for offset in model.offsets or ())
-        size = f"voxels of {sizes_text(model.voxel_size)} nm" if model.voxel_size else "voxel size unknown"
+        size = f"voxels of {_lengths(model.voxel_size)}" if model.voxel_size else "voxel size unknown"
         labelled = sum(example.survey.weights.sum() for example in material.training)
         scored = [f"{example.labels.volume.name} ({box})" for example, box in material.validation]
         name = config.net if isinstance(config.net, str) else "given"
@@ -72,6 +72,11 @@ class Recipe:
             "Descent": f"{config.optimizer} at a rate of {config.rate:g} on the {' + '.join(config.loss or ())} loss",
             "Budget": f"{config.steps:,} steps" if config.steps else f"{config.minutes:g} minutes",
         }
+
+
+def _lengths(nanometres: tuple[float, ...]) -> str:
+    scale, unit = (1e6, "mm") if min(nanometres) >= 1e5 else (1, "nm")
+    return f"{sizes_text(np.divide(nanometres, scale))} {unit}"
 
 
 def devise(

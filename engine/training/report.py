@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from ..networks.model import write_atomically
+from ..networks.atomic import write_atomically
 from .charts import Lines, chart
 from .pictures import View, pictures
 

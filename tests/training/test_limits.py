@@ -18,6 +18,7 @@ from znn.engine.networks.model import load_state
 from znn.engine.runtime.settings import Settings
 from znn.engine.training import forecast
 from znn.engine.training.descent import SGD, Descent
+from znn.engine.training.learner import Learner
 from znn.engine.training.team import Team
 
 
@@ -40,9 +41,25 @@ def test_a_dry_run_forecasts_the_disk_that_the_run_takes(znn, command, run, tmp_
     assert used < 1e6 * int(re.search(r"Disk: +about (\d+) MB", text)[1]) < used + 5e6
 
 
+def test_a_dry_run_times_steps_but_keeps_none(run, monkeypatch, tmp_path, caplog):
+    step, clock = Learner.step, [0.0]
+
+    def slow(*arguments):
+        clock[0] += 0.25
+        return step(*arguments)
+
+    with monkeypatch.context() as patch, caplog.at_level("INFO", "znn"):
+        patch.setattr(Learner, "step", slow)
+        patch.setattr(forecast, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+        run(dry_run=True)
+    assert "about 0.25 s a step, so 0:00:05 in all" in caplog.text
+    assert same_weights(run(), run("undisturbed"))
+
+
 def test_short_memory_shrinks_a_timed_run_and_refuses_one_by_steps(run, monkeypatch, tmp_path):
     large = {"image": np.tile(IMAGE, (3, 2, 2)), "label": np.tile(TWO, (3, 2, 2)), "patch": None, "widths": None}
     timed = large | {"steps": None, "minutes": 1, "dry_run": True, "holdout": 0}
+    monkeypatch.setattr(forecast, "_step_seconds", lambda _: 1.0)
     usual = run("usual", **timed)
     with pytest.raises(InputError, match=r"needs \d+ MB \(400 MB for znn itself.*may use 100 MB") as refusal:
         run(**large, holdout=0, memory="100MB")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 from znn.engine import InputError, train
+from znn.engine.training import forecast
 from znn.engine.training.config import make_config
 
 RNG = np.random.default_rng(0)
@@ -18,7 +19,8 @@ IDS = np.arange(1, 49).reshape(2, 4, 6).repeat(8, 0).repeat(6, 1).repeat(6, 2)[.
 
 
 @pytest.fixture
-def plan(tmp_path):
+def plan(tmp_path, monkeypatch):
+    monkeypatch.setattr(forecast, "_step_seconds", lambda _: 1.0)  # Or each plan would compile its kernels.
     return lambda **settings: train(
         **{"image": IMAGE, "label": TWO, "out": tmp_path / "run", "dry_run": True} | settings
     )
