@@ -46,10 +46,6 @@ class Circuit:
         """Values in and out."""
         return self.inputs // self.widths[0], len(self.outputs) // self.widths[1]
 
-    @property
-    def is_identity(self) -> bool:
-        return self.outputs == list(range(self.inputs)) and self.widths[0] == self.widths[1]
-
     def add(self, *terms: tuple[float, Wire]) -> Wire:
         """A weighted sum. A term of weight 1 goes first, so that the rest are each one multiply-add."""
         kept = [(round(w) if abs(w - round(w)) < 1e-13 else w, wire) for w, wire in terms if wire is not None]
@@ -195,10 +191,7 @@ def _fourier(role: int, pattern: Pattern, groups: int, real: bool) -> Circuit:
     return circuit
 
 
-def circuits(algorithm: str, role: str, patterns: Sequence[Pattern], groups: Sequence[int]) -> list[Circuit]:
-    """The transforms along z, y and x of the `window`, the `weights` or the `partner`."""
+def circuit(algorithm: str, role: str, pattern: Pattern, groups: int, first: bool) -> Circuit:
+    """The transform along one axis of the `window`, the `weights` or the `partner`. The first axis is real."""
     index = ("window", "weights", "partner").index(role)
-    return [
-        _winograd(index, pattern, m) if algorithm == "winograd" else _fourier(index, pattern, m, real=axis == 2)
-        for axis, (pattern, m) in enumerate(zip(patterns, groups, strict=True))
-    ]
+    return _winograd(index, pattern, groups) if algorithm == "winograd" else _fourier(index, pattern, groups, first)

@@ -13,7 +13,7 @@ from .products import dense_steps, gradient_products, panel_place, phases, upcom
 from .rows import copy
 from .schedule import Schedule
 from .threads import Task, TaskList
-from .transform import transform
+from .transform import passes
 
 Parts = Sequence[np.ndarray]  # Tensors whose channels follow one another.
 Kept = dict[object, np.ndarray] | None  # A place for the transform of constant weights.
@@ -47,7 +47,10 @@ class _Builder:
 
     def transform(self, role: str, back: bool = False) -> int:
         s = self.s
-        return 0 if s.direct else transform(s.vectors, s.algorithm, role, s.problem.patterns, s.groups, back)
+        if s.direct:
+            return 0
+        sizes = {"window": s.window, "weights": s.problem.taps, "partner": s.tile}[role]
+        return passes(self.workspace, s.algorithm, role, back, s.problem.patterns, s.groups, sizes, s.grid)
 
     def side(self, name: str, arrays: Parts = ()) -> int:
         """The `source`, the `partner`, or with no arrays the tiles of the `results`."""

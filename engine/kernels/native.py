@@ -21,6 +21,12 @@ def external(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
+def call_with(builder: Any, code: Any, values: Any) -> None:
+    """Call a routine: it takes the address of its arguments."""
+    target = builder.inttoptr(code, ir.FunctionType(ir.VoidType(), [I64]).as_pointer())
+    builder.call(target, [builder.ptrtoint(cgutils.alloca_once_value(builder, values), I64)])
+
+
 def _on_integers(count: int) -> Callable[[Callable[..., Any]], Any]:
     """Make an intrinsic from a function of an IR builder and up to three integers."""
 
@@ -65,9 +71,7 @@ def call(typing: Any, code: Any, values: Any) -> Any:
     """Call the routine at an address with a tuple of integers."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        block = cgutils.alloca_once_value(builder, args[1])
-        target = builder.inttoptr(args[0], ir.FunctionType(ir.VoidType(), [I64]).as_pointer())
-        builder.call(target, [builder.ptrtoint(block, I64)])
+        call_with(builder, *args)
 
     return types.void(types.int64, types.UniTuple(types.int64, len(values))), codegen
 

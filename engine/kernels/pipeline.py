@@ -37,6 +37,11 @@ _TILE_ROW, _PART, _PANEL, _PRODUCT = 48, PART.itemsize, PANEL.itemsize, PRODUCT.
 
 
 @helper
+def _transform(passes: int, arguments: Any) -> None:
+    call(words(passes)[0], (passes,) + arguments)
+
+
+@helper
 def _locate(job: Any, side: Any, t: int) -> Any:
     row, plane = t // job.tiles_x, t // (job.tiles_x * job.tiles_y)
     z, y, x = plane % job.tiles_z, row % job.tiles_y, t % job.tiles_x
@@ -62,7 +67,7 @@ def _enter(job: Any, side: Any, first: int, last: int, origin: int, work: int, s
             sz, sy, sx, to = part.z * side.gap_z, part.y * side.gap_y, part.x * side.gap_x, row + part.offset
             if side.transform:
                 place = (corner, sz, sy, sx, job.vector, to, side.plane, part.vectors, scratch, side.ahead * sx)
-                call(side.transform, place + (z[1], z[2], y[1], y[2], x[1], x[2]))
+                _transform(side.transform, place + (z[1], z[2], y[1], y[2], x[1], x[2]))
                 continue
             run = x[2] - x[1] if sx == side.voxel and side.part_count == 1 else 1
             for a in range(z[1], z[2]):
@@ -111,7 +116,9 @@ def _leave(job: Any, first: int, last: int, origin: int, work: int, scratch: int
         tile = row = work + job.results + (t - origin) * job.results_row
         if job.leave:
             tile = scratch + job.tile
-            call(job.leave, (tile, sz, sy, sx, sv, row, job.results_plane, job.vectors, scratch, 0, 0, 0, 0, 0, 0, 0))
+            _transform(
+                job.leave, (tile, sz, sy, sx, sv, row, job.results_plane, job.vectors, scratch, 0, 0, 0, 0, 0, 0, 0)
+            )
         corner = (z[0] + z[1] * side.gap_z, y[0] + y[1] * side.gap_y, x[0] + x[1] * side.gap_x)
         box, tile = (z[2] - z[1], y[2] - y[1], x[2] - x[1]), tile + z[1] * sz + y[1] * sy + x[1] * sx
         call(job.sink, (job.table, n) + corner + box + (tile, sz, sy, sx, sv, slot))
@@ -177,7 +184,7 @@ def _weights(block: int) -> None:
             panel = view(job.panels + i * _PANEL, PANEL)
             at, row = tile + panel.first * job.vector, job.buffer + panel.offset + c * panel.step
             place = (at, job.z, job.y, job.x, job.vector, row, job.plane, panel.vectors, scratch)
-            call(job.transform, place + (0, 0, 0, 0, 0, 0, 0))
+            _transform(job.transform, place + (0, 0, 0, 0, 0, 0, 0))
         if job.sink:
             box = (job.taps_z, job.taps_y, job.taps_x)
             call(job.sink, (job.table, c, 0, 0, 0) + box + (tile, job.z, job.y, job.x, job.vector, item))

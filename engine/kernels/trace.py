@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 
 from .compiler import routine
 from .machine import Vectors, host_vector_bytes
-from .native import I8, I32, I64, REGISTER_CLASS, external
+from .native import I8, I32, I64, REGISTER_CLASS, call_with, external
 
 _FLAGS = ("contract", "nsz")
 
@@ -51,6 +51,18 @@ class Int:
         return self.code.integer(other) < self
 
     __radd__, __rmul__ = __add__, __mul__
+
+    def equals(self, other: Int | int) -> Int:
+        return Int(self.code, self.code.builder.icmp_signed("==", self.value, self.code.integer(other).value))
+
+    def opaque(self) -> Int:
+        """The same value, of which LLVM knows nothing."""
+        return Int(self.code, self.code.builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [self.value], False))
+
+    def call(self, *arguments: Int | int) -> None:
+        """Call the routine at this address."""
+        values = [self.code.integer(argument).value for argument in arguments]
+        call_with(self.code.builder, self.value, cgutils.pack_array(self.code.builder, values))
 
     def choose(self, yes: Int | int, no: Int | int) -> Int:
         return Int(

@@ -3,21 +3,20 @@
 No timing enters the choice, so the same CPU type and thread count always round the same way.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import product
 from math import log2, prod
 
-from ..kernels.circuits import dense_parts
 from ..kernels.gemm import tile_rows
+from ..kernels.lines import menu, span
 from ..kernels.machine import LEVEL_1, LINE, SHARED_CACHE_SHARE, Vectors, private_cache_bytes
-from ..kernels.memory import rounded
 from ..kernels.schedule import ALGORITHMS, Problem, Schedule
 from ..kernels.stencil import Stencil
 
 HERTZ = 4e9
-FFT_SIZES = (4, 6, 8, 10, 12, 14, 16, 18, 20, 24, 28, 32, 40, 48, 64)
+_USUAL_CUBE, _USUAL_PLANE, _USUAL_THREADS = (48, 48, 48), (2, 240, 240), 2
 MOST_WORKSPACE = 1 << 29
 # Points on the axes that have a kernel. A transform of 6 points multiplies rounding error by 2.9, one of 8 by 6.8 and
 # one of 10 by 18.5. These keep a layer within about 2e-5 of its largest output. So does 8 by 10 on wider kernels.
@@ -41,21 +40,17 @@ DIRECT_TILES = (
 
 
 def _winograd_groups(problem: Problem) -> Iterator[tuple[int, ...]]:
-    spans = [max(max(taps) for *_, taps in dense_parts(pattern)) for pattern in problem.patterns]
-    active = [span for span in spans if span]
+    spans = list(map(span, problem.patterns))
+    active = list(filter(None, spans))
     for sizes in map(iter, WINOGRAD_SIZES[len(active)] + [(8, 10)] * (len(active) == 2 and min(active) > 2)):
-        yield tuple(max(next(sizes) - span, 1) if span else 1 for span in spans)
+        yield tuple(max(next(sizes) - extra, 1) if extra else 1 for extra in spans)
 
 
 def _fft_groups(problem: Problem) -> Iterator[tuple[int, ...]]:
     def options(axis: int) -> list[int]:
         stencil, outputs = problem.stencils[axis], problem.out[2 + axis]
-        if stencil.taps == 1:
-            return [2 if axis == 2 else 1]  # The real axis has an even length.
-        sizes = [n for n in FFT_SIZES if n > stencil.taps] or [rounded(2 * stencil.taps, 32)]
-        useful = [n for n in sizes if n <= (24 if min(problem.taps) > 1 else 32)] or sizes[:2]
-        useful.sort(key=lambda n: stencil.tile_count(n - stencil.taps + 1, outputs) * n**1.4)
-        return [n - stencil.taps + 1 for n in useful[:3]]
+        known = menu("fft", stencil.pattern, axis == 2)
+        return sorted(known, key=lambda m: stencil.tile_count(m, outputs) * stencil.pattern.inputs(m) ** 1.4)[:2]
 
     if all(stencil.stride == 1 for stencil in problem.stencils):
         yield from product(*map(options, range(3)))
@@ -169,13 +164,25 @@ def seconds(schedule: Schedule) -> float:
     return sum(CYCLES[name] * amount for name, amount in work(schedule).items()) / HERTZ
 
 
+def _cheapest(schedules: Iterable[Schedule]) -> Schedule:
+    return min(schedules, key=lambda s: (max(s.weights_bytes + sum(s.areas.values()), MOST_WORKSPACE), seconds(s)))
+
+
+@lru_cache(4096)
+def _usual(layer: Problem, vectors: Vectors, algorithm: str | None) -> Schedule:
+    names = [algorithm] if algorithm else ALGORITHMS[: 1 + (max(layer.taps) > 1) + (max(layer.taps) > 3)]
+    found = [schedule for name in names for schedule in candidates(layer, vectors, _USUAL_THREADS, name)]
+    return _cheapest(found) if found else _usual(layer, vectors, "winograd")
+
+
+def usual(problem: Problem, vectors: Vectors, algorithm: str | None = None) -> Schedule:
+    """The cheapest schedule for a layer at a usual size. FFT has no strided form, so forcing it gives those Winograd."""
+    stencils = tuple(replace(s, dilation=s.dilation // s.spacing, before=0) for s in problem.stencils)
+    sides = _USUAL_CUBE if problem.taps[0] > 1 else _USUAL_PLANE
+    return _usual(replace(problem, stencils=stencils, out=(1, problem.out[1], *sides)), vectors, algorithm)
+
+
 @lru_cache(4096)
 def choose(problem: Problem, vectors: Vectors, threads: int, algorithm: str | None = None) -> Schedule:
-    """The cheapest schedule. FFT has no strided form, so forcing it leaves those to Winograd."""
-    names = (
-        [algorithm] if algorithm else [a for a in ALGORITHMS if max(problem.taps) > {"winograd": 1, "fft": 3}.get(a, 0)]
-    )
-    found = [schedule for name in names for schedule in candidates(problem, vectors, threads, name)]
-    if not found:
-        return choose(problem, vectors, threads, "winograd")
-    return min(found, key=lambda s: (max(s.weights_bytes + sum(s.areas.values()), MOST_WORKSPACE), seconds(s)))
+    """The cheapest schedule with the layer's usual algorithm. So no size changes which code is compiled."""
+    return _cheapest(candidates(problem, vectors, threads, usual(problem, vectors, algorithm).algorithm))
