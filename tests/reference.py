@@ -32,8 +32,8 @@ def run(outputs, feeds, settings=None, regions=None):
     from znn.engine.runtime.program import Program
 
     plan = Program(outputs, settings).plan(regions)
-    lowering = plan.prepare()
-    lowering.arena[:] = lowering.workspace.scratch[:] = 255
+    ready = plan.prepare()
+    ready.arena[:] = ready.scratch[:] = 255
     return plan.run(feeds)
 
 

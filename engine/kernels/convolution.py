@@ -8,10 +8,10 @@ import numpy as np
 
 from .memory import Workspace, address, aligned, strides
 from .pipeline import ALL, ENTER, JOB, LEAVE, MULTIPLY, SIDE, WEIGHTS, merge_routine, tiles_routine, weights_routine
-from .pointwise import Sink
 from .products import dense_steps, gradient_products, panel_place, phases, upcoming, value_products
 from .rows import copy
 from .schedule import Schedule
+from .sinks import Sink
 from .threads import Task, TaskList
 from .transform import passes
 
@@ -84,8 +84,8 @@ class _Builder:
         tasks = []
         for phase in (phase for phase in phases(self.s) if len(phase.depth)):
             part = weights[:, :, *phase.taps]
-            stored = self.workspace.at(buffer, (*part.shape[2:], len(part), self.s.weights_row // part.itemsize))
-            tasks += copy(part, stored.transpose(3, 4, 0, 1, 2)[:, : part.shape[1]], self.workspace, exact=False)
+            stored = self.workspace.at(buffer, (*part.shape[2:], len(part), self.s.result_voxel // part.itemsize))
+            tasks += copy([(part, stored.transpose(3, 4, 0, 1, 2)[:, : part.shape[1]])], self.workspace, exact=False)
             buffer += stored.nbytes
         return tasks
 
@@ -105,7 +105,7 @@ class _Builder:
         self.set(products=workspace.table(products), product_count=len(products))
         self.set(results=s.buffers["results"][0], results_plane=s.buffers["results"][1], results_row=s.rows[1])
         self.set(out=self.side("results"), leave=self.transform("partner", back=True), vectors=s.panels[-1].stop)
-        z, y, x = dense_steps(s.tile, s.out_voxel if s.direct else size)
+        z, y, x = dense_steps(s.tile, s.result_voxel if s.direct else size)
         self.set(tile_z=z, tile_y=y, tile_x=x, tile_vector=size if s.direct else prod(s.tile) * size)
         code, table, totals = sink.bind(workspace, workspace.slots, self.gaps, 2 * s.tile[2])
         self.set(sink=code, table=table)

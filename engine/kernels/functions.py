@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 from llvmlite import ir
@@ -66,6 +67,24 @@ def relu(x: Vec) -> Vec:
 
 def maximum(a: Vec, b: Vec) -> Vec:
     return b.select("!=", b, b, b.select(">", a, b, a))
+
+
+# Functions that give every channel of a voxel the same value: how they join two, and a value that changes nothing.
+ACROSS_CHANNELS: dict[str, tuple[Callable[[Vec, Vec], Vec], float]] = {
+    "channel_sum": (Vec.__add__, 0.0),
+    "channel_max": (lambda a, b: a.select(">", b, a, b), -math.inf),
+}
+
+
+def across(name: str, parts: Sequence[Vec], channels: int, lanes: int) -> Vec:
+    """Of a voxel's vectors. Each run of so many `lanes` in them is a voxel of its own."""
+    (join, neutral), code, used = ACROSS_CHANNELS[name], parts[0].code, (channels - 1) % lanes + 1
+    every = range(code.vectors.lanes)
+    last = code.shuffle(parts[-1].value, [i + len(every) * (i % lanes >= used) for i in every], code.vec(neutral).value)
+    result = reduce(join, parts[:-1], last)
+    for bit in range(lanes.bit_length() - 1):
+        result = join(result, code.shuffle(result.value, [i ^ (1 << bit) for i in every]))
+    return result
 
 
 FUNCTIONS: dict[str, Callable[..., Vec]] = {

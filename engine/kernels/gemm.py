@@ -74,8 +74,12 @@ def gemm(code: Code, columns: int, width: int, run: int, folded: bool) -> None:
                 for line in range(lines):
                     cursor.get().prefetch(line * LINE)
                 cursor.set(cursor.get() + rate)
-        for cells in sums if folded else ():
-            cells[0].set(cells[0].get().folded(run))
+        if folded:
+            narrow = code.with_vectors(code.vectors.narrowed(code.vectors.lanes // run))
+            for i, (cell,) in enumerate(sums):
+                result = narrow.shuffle(cell.get().folded(run).value, range(narrow.vectors.lanes))
+                result.store(c + c_rows.word(first + i))
+            return
         targets = [c + c_rows.word(first + i) for i in range(height)]
         places = [(cell, at, j * size) for at, cells in zip(targets, sums, strict=True) for j, cell in enumerate(cells)]
         with code.when(accumulate > 0):

@@ -3,6 +3,7 @@
 import platform
 import time
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from llvmlite import ir
@@ -48,6 +49,18 @@ def _on_integers(count: int) -> Callable[[Callable[..., Any]], Any]:
     return define
 
 
+def _c_function(name: str, count: int) -> Any:
+    return _on_integers(count)(lambda builder, *args: builder.sext(external(builder, name, I32, *args), I64))
+
+
+_C_ARGUMENTS = {
+    "sched_yield": 0, "pthread_mutex_init": 2, "pthread_mutex_lock": 1, "pthread_mutex_unlock": 1,
+    "pthread_cond_init": 2, "pthread_cond_wait": 2, "pthread_cond_broadcast": 1,
+}  # fmt: skip
+libc: Any = ModuleType("libc")  # Numba can look into a module.
+vars(libc).update({name: _c_function(name, count) for name, count in _C_ARGUMENTS.items()})
+
+
 def _cast(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
 
@@ -90,11 +103,6 @@ def acquire(builder: Any, address: Any) -> Any:
 def pause(builder: Any) -> None:
     if _X86:
         external(builder, "llvm.x86.sse2.pause", ir.VoidType())
-
-
-@_on_integers(0)
-def yield_core(builder: Any) -> None:
-    external(builder, "sched_yield", I32)
 
 
 @_on_integers(0)

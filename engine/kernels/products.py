@@ -36,7 +36,7 @@ def phases(s: Schedule) -> list[Phase]:
     channels = numbers // s.vectors.lanes * s.item + numbers % s.vectors.lanes * s.vectors.item
     if not s.direct:
         return [Phase(np.arange(s.block) * s.rows[0], channels, np.arange(s.block) * s.rows[1], ())]
-    source, out = dense_steps(s.window, s.source_voxel), dense_steps(s.tile, s.out_voxel)
+    source, out = dense_steps(s.window, s.source_voxel), dense_steps(s.tile, s.result_voxel)
     rows = _offsets(*(np.arange(m) * p.step * step for m, p, step in zip(s.groups, patterns, source, strict=True)))
     result = []
     for phase in product(*(range(len(pattern.phases)) for pattern in patterns)):
@@ -66,7 +66,7 @@ def _product(
         fields[name] = min(-(-size // steps), lines * LINE)
     fields["a_rows"], fields["c_rows"] = (workspace.table(row_table(rows)) for rows in (phase.rows, phase.results))
     folded = run == s.fold > 1
-    vectors = s.vectors.narrowed(run * s.weights_row // s.vectors.item) if folded else s.vectors
+    vectors = s.vectors.narrowed(run * s.result_voxel // s.vectors.item) if folded else s.vectors
     fields["a_depth"] = workspace.table(phase.depth[::run])
     fields["code"] = gemm(vectors, len(panel), s.width, run, folded)
     return [fields.get(name, 0) for name in PRODUCT.names or ()]
@@ -81,11 +81,11 @@ def value_products(s: Schedule, workspace: Workspace, fresh: int) -> list[list[i
         for panel in s.panels:
             offset, step = panel_place(s, panel)
             size = 0 if s.direct else len(phase.depth) * step
-            fields = {"b": start + offset, "b_step": s.weights_row if s.direct else step, "c": panel.start * s.item}
+            fields = {"b": start + offset, "b_step": s.result_voxel if s.direct else step, "c": panel.start * s.item}
             fields |= {"rows": len(phase.rows) // s.block, "steps": len(phase.depth) // run}
             fields |= {"next_weights": size, "next_tiles": len(products) * share}
             products.append(_product(s, workspace, panel, phase, run, (size, share, fresh), **fields))
-        start += len(phase.depth) * s.weights_row
+        start += len(phase.depth) * s.result_voxel
     return products
 
 

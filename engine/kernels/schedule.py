@@ -116,8 +116,8 @@ class Schedule:
         return max(min(room, channels & -channels), 1) if self.direct else 1
 
     @property
-    def weights_row(self) -> int:
-        """Of a direct convolution."""
+    def result_voxel(self) -> int:
+        """Of a direct convolution, and also one row of its weights."""
         return self.vectors.padded(self.problem.out[1]) * self.vectors.item if self.fold > 1 else self.out_voxel
 
     @property

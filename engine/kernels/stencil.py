@@ -56,9 +56,10 @@ class Stencil:
         )
 
     def reach(self, out: range) -> tuple[int, int]:
-        """The start and stop of the inputs that these outputs read, padding included."""
+        """The start and stop of the inputs that these outputs read, padding included. Fewer never read more."""
         if self.transposed:
-            return -((self._span - out[0] - self.before) // self.stride), (out[-1] + self.before) // self.stride + 1
+            first, last = ((edge + self.before) // self.stride for edge in (out[0], out[-1]))
+            return min(-((self._span - out[0] - self.before) // self.stride), first), last + 1
         return out[0] * self.stride - self.before, out[-1] * self.stride - self.before + self._span + 1
 
     def tile_count(self, groups: int, outputs: int) -> int:

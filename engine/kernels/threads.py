@@ -2,24 +2,31 @@
 
 Threads claim a task's items one at a time, and move on when every item is done. So a thread that the system has put
 to sleep delays nobody unless it holds an item. No result depends on which thread takes which item.
+
+Between lists the helpers wait in compiled code, where one call wakes them all. Waking 63 threads through Python would
+take as long as a small network's whole step.
 """
 
 import ctypes
 import os
+import threading
+import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from .compiler import routine
-from .memory import address
-from .native import acquire, call, exchange_float_mode, fetch_add, nanoseconds, pause, words, yield_core
+from .compiler import helper, routine
+from .memory import address, aligned
+from .native import acquire, call, clear, exchange_float_mode, fetch_add, libc, nanoseconds, pause, words
 
 _FLUSH_SUBNORMALS = 0x9FC0  # They cost a hundred cycles each on some CPUs.
 _SPINS = 2000
 _COUNTERS = 16  # Words for each task: items claimed, then on another line items done and the time of the last.
+# Offsets in a pool's memory. Its state is odd while a list is open to helpers, and negative when they are to end.
+_STATE, _LIST, _INSIDE, _MUTEX, _CONDITION, _POOL_BYTES = 0, 8, 64, 128, 256, 384
+_START, _SERVE, _LEAD, _END = range(4)
 
 
 class Task(NamedTuple):
@@ -31,8 +38,20 @@ class Task(NamedTuple):
     extra: tuple[int, int, int] = (0, 0, 0)
 
 
-def _walk(block: int) -> None:
-    table, count, counters, thread = words(block)[0], words(block)[1], words(block)[2], words(block)[3]
+@helper
+def _wait(counter: int, value: int) -> None:
+    spins = 0
+    while acquire(counter) != value:
+        spins += 1
+        if spins < _SPINS:
+            pause()
+        else:
+            libc.sched_yield()
+
+
+@helper
+def _walk(tasks: int, thread: int) -> None:
+    table, count, counters = words(tasks)[0], words(tasks)[1], words(tasks)[2]
     mode = exchange_float_mode(_FLUSH_SUBNORMALS)
     for i in range(count):
         task = words(table + i * 48)
@@ -44,44 +63,103 @@ def _walk(block: int) -> None:
             if fetch_add(done, 1) + 1 == items:
                 words(done)[1] = nanoseconds()
             item = fetch_add(claimed, 1)
-        spins = 0
-        while acquire(done) < items:
-            spins += 1
-            if spins < _SPINS:
-                pause()
-            else:
-                yield_core()
+        _wait(done, items)
     exchange_float_mode(mode)
 
 
-@cache
-def _walker() -> Callable[[int], None]:
-    return ctypes.CFUNCTYPE(None, ctypes.c_int64)(routine(_walk))
+@helper
+def _announce(pool: int, change: int) -> None:
+    libc.pthread_mutex_lock(pool + _MUTEX)
+    fetch_add(pool + _STATE, change)
+    libc.pthread_mutex_unlock(pool + _MUTEX)
+    libc.pthread_cond_broadcast(pool + _CONDITION)
+
+
+@helper
+def _serve(pool: int, thread: int) -> None:
+    seen = 0
+    while seen >= 0:
+        spins = 0
+        while acquire(pool + _STATE) == seen and spins < _SPINS:
+            spins += 1
+            pause()
+        if spins == _SPINS:
+            libc.pthread_mutex_lock(pool + _MUTEX)
+            while acquire(pool + _STATE) == seen:
+                libc.pthread_cond_wait(pool + _CONDITION, pool + _MUTEX)
+            libc.pthread_mutex_unlock(pool + _MUTEX)
+        fetch_add(pool + _INSIDE, 1)  # Before the look, so that the list cannot close unseen.
+        seen = acquire(pool + _STATE)
+        if seen & 1:
+            _walk(words(pool + _LIST)[0], thread)
+        fetch_add(pool + _INSIDE, -1)
+
+
+def _act(block: int) -> None:
+    action, pool, value = words(block)[0], words(block)[1], words(block)[2]
+    if action == _START:
+        libc.pthread_mutex_init(pool + _MUTEX, 0)
+        libc.pthread_cond_init(pool + _CONDITION, 0)
+    elif action == _SERVE:
+        _serve(pool, value)
+    elif action == _END:
+        _announce(pool, -(1 << 62))
+    else:
+        clear(words(value)[2], words(value)[1] * _COUNTERS * 8)
+        words(pool + _LIST)[0] = value
+        _announce(pool, 1)
+        _walk(value, 0)
+        fetch_add(pool + _STATE, 1)
+        _wait(pool + _INSIDE, 0)
 
 
 @cache
-def _pool(process: int, threads: int) -> ThreadPoolExecutor:
-    """Threads do not survive a fork, so each process has its own."""
-    return ThreadPoolExecutor(threads, "znn")
+def _actor() -> Callable[..., None]:
+    act, block = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(routine(_act)), ctypes.c_int64 * 3
+    return lambda *arguments: act(block(*arguments))
+
+
+class _Pool:
+    """The helpers of one Python thread. They end with it."""
+
+    def __init__(self, threads: int) -> None:
+        memory = aligned(_POOL_BYTES)
+        memory[:], self.start, act = 0, address(memory), _actor()
+        act(_START, self.start)
+        helpers = [
+            threading.Thread(None, act, "znn", (_SERVE, self.start, thread), daemon=True)
+            for thread in range(1, threads)
+        ]
+        for each in helpers:
+            each.start()
+        weakref.finalize(self, _end, memory, helpers, os.getpid())
+
+
+def _end(memory: np.ndarray, helpers: Sequence[threading.Thread], process: int) -> None:
+    if process == os.getpid():
+        _actor()(_END, address(memory))
+        for each in helpers:
+            each.join()
+
+
+class _Pools(threading.local):
+    def __init__(self) -> None:
+        self.of = cache(lambda process, threads: _Pool(threads))  # Threads do not survive a fork.
+
+
+_POOLS = _Pools()
 
 
 class TaskList:
     def __init__(self, tasks: Sequence[Task], threads: int) -> None:
         self._table = np.array([(*task[:3], *task.extra) for task in tasks], np.int64)
-        self._counters = np.zeros((len(tasks), _COUNTERS), np.int64)
-        threads = min(threads, max((task.items for task in tasks), default=1))
-        rows = [(address(self._table), len(tasks), address(self._counters), thread) for thread in range(threads)]
-        self._arguments, self._walk = np.array(rows, np.int64), _walker()
+        self._counters = aligned(len(tasks) * _COUNTERS * 8).view(np.int64).reshape(-1, _COUNTERS)
+        self._header = np.array([address(self._table), len(tasks), address(self._counters)], np.int64)
+        self._threads = threads if any(task.items > 1 for task in tasks) else 1
+        self._start, self._act = address(self._header), _actor()
 
     def run(self) -> None:
-        self._counters[:] = 0
-        first, *others = map(address, self._arguments)
-        running = [_pool(os.getpid(), len(others)).submit(self._walk, block) for block in others]
-        try:
-            self._walk(first)
-        finally:
-            for thread in running:
-                thread.result()
+        self._act(_LEAD, _POOLS.of(os.getpid(), self._threads).start, self._start)
 
     def finish_times(self) -> np.ndarray:
         """When each task of the last run ended, in seconds of `time.monotonic`."""

@@ -176,6 +176,10 @@ class Code:
         self.element = ir.FloatType() if vectors.item == 4 else ir.DoubleType()
         self.kind = ir.VectorType(self.element, vectors.lanes)
 
+    def with_vectors(self, vectors: Vectors) -> Code:
+        """The same routine, for a stretch that uses another width."""
+        return Code(self.builder, self.arguments.value, vectors)
+
     def integer(self, value: Any) -> Int:
         return value if isinstance(value, Int) else Int(self, value)
 
@@ -191,8 +195,10 @@ class Code:
         numbers = self.builder.load(address.pointer(ir.VectorType(self.element, count), offset), align=4)
         return self.shuffle(numbers, [lane * count // lanes for lane in range(lanes)])
 
-    def shuffle(self, value: Any, lanes: Sequence[int]) -> Vec:
-        return Vec(self, self.builder.shuffle_vector(value, value, ir.VectorType(I32, len(lanes))(list(lanes))))
+    def shuffle(self, value: Any, lanes: Sequence[int], second: Any = None) -> Vec:
+        """Lanes of a `second` value are numbered after those of the first."""
+        mask = ir.VectorType(I32, len(lanes))(list(lanes))
+        return Vec(self, self.builder.shuffle_vector(value, value if second is None else second, mask))
 
     def range(self, count: Any) -> Iterator[Int]:
         """A loop in the generated code: Python runs its body once. Unrolling it would only cost compile time."""

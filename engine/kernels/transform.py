@@ -41,7 +41,7 @@ def passes(
     sizes: Sequence[int],
     grid: Sequence[int],
 ) -> int:
-    """The address of what turns a tile of these `sizes` into a `grid` of points, or back. Its first word is the routine."""
+    """A table for turning a tile of these `sizes` into a `grid` of points, or back. It starts with the routine."""
     vectors, flat = workspace.vectors, patterns[0] == Pattern(1, 1, (((0, 0),),))
     item = vectors.size * (2 if algorithm == "fft" else 1)
     along = [

@@ -7,8 +7,8 @@ import numpy as np
 
 from .functions import maximum
 from .memory import Workspace, address, strides
-from .pointwise import Sink
 from .rows import by_rows
+from .sinks import Sink
 from .threads import Task
 from .trace import Cell, Code, Int, Vec, traced
 
@@ -76,4 +76,4 @@ def slide(
     for array in (arrays[0], arrays[-1]):
         job += [address(array), *strides(array)]
     code = window(sink.vectors, mode, taps if prod(taps) <= _MOST_UNROLLED else None)
-    return by_rows(sink, workspace, code, workspace.table(job))
+    return by_rows([sink], workspace, code, workspace.table(job))

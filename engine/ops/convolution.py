@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..kernels.convolution import convolve
-from ..kernels.rows import swap
 from ..kernels.schedule import Problem
 from ..kernels.stencil import Stencil
 from ..kernels.threads import Task
+from ..kernels.transposes import swap
 from .layout import Assemble, Padding, take
 from .node import Node, Op, Region, Shape, ShapeError, clipped, extent, whole
 from .site import Site
@@ -68,15 +68,16 @@ class Bilinear(Op):
 
     def lower(self, node: Node, site: Site) -> list[Task]:
         value, gradient = self.forms(node, site.riders)
-        source = node.inputs[0]
+        box = whole(gradient.inputs[1].shape) if gradient else site.region(node)
+        read, w = _read(self.stencils, node.inputs[0], box), node.inputs[1]
         return convolve(
             site.schedule(node),
             site.workspace,
-            site.parts(source),
-            site.region(source)[2:],
-            site.region(gradient.inputs[1] if gradient else node)[2:],
-            (site.array(value.inputs[1]), site.sink(value), site.kept(value.inputs[1])) if value else None,
-            (site.parts(gradient.inputs[1]), site.sink(gradient)) if gradient else None,
+            site.parts(node.inputs[0], read),
+            read[2:],
+            box[2:],
+            (site.array(w, whole(w.shape)), site.sink(value), site.kept(w)) if value else None,
+            (site.parts(gradient.inputs[1], box), site.sink(gradient)) if gradient else None,
         )
 
 

@@ -1,11 +1,9 @@
 """Ops that only move values: slices, concatenation, borders and depth to space."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise, product
 from math import prod
-
-import numpy as np
 
 from ..kernels.rows import copy
 from ..kernels.threads import Task
@@ -72,9 +70,27 @@ class Assemble(Op):
         moves = [
             (site.array(x, part), out[as_slices(tuple(map(cut, at, part)), region)]) for x, at, part in parts if part
         ]
-        if sum(target.size for _, target in moves) < out.size:
-            moves.insert(0, (np.zeros((1,) * 5, out.dtype), out))
-        return [task for source, target in moves for task in copy(source, target, site.workspace)]
+        zero, gaps = site.workspace.number(0), self._gaps(region)
+        fills = [(zero, out[as_slices(gap, region)]) for gap in gaps]
+        return copy(fills, site.workspace, exact=False) + copy(moves, site.workspace)
+
+    def _gaps(self, region: Region) -> Iterator[Region]:
+        """Boxes that cover all of a region that no input does. Around a lone, dense input, they cover nothing else."""
+        place, *others = self.places
+        if sum(prod(extent(each)) for each in self.places) == prod(self.size):
+            return
+        if others or len(place[1]) < self.size[1] or any(span.step > 1 for span in place):
+            yield region
+            return
+        for axis, inner in enumerate(place):
+            span = region[axis]
+            cuts = [
+                span.start,
+                *(min(max(edge, span.start), span.stop) for edge in (inner.start, inner.stop)),
+                span.stop,
+            ]
+            before, region, after = ((*region[:axis], range(*ends), *region[axis + 1 :]) for ends in pairwise(cuts))
+            yield from filter(all, (before, after))
 
     def joins_channels(self, lanes: int) -> bool:
         """Whether this is a concatenation of channels in which each part starts a vector."""

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..kernels.rows import uniform
+from ..kernels.noise import uniform
 from ..kernels.threads import Task
-from .node import Node, Op, Shape, ShapeError
+from .node import Node, Op, Shape, ShapeError, whole
 from .pointwise import where_greater
 from .site import Site
 
@@ -29,7 +29,7 @@ class Uniform(Op):
 
     def lower(self, node: Node, site: Site) -> list[Task]:
         corner = [span.start for span in site.region(node)[2:]]
-        return uniform(site.array(node.inputs[0]), self.salt, corner, site.sink(node), site.workspace)
+        return uniform(site.array(node.inputs[0], whole((1,) * 5)), self.salt, corner, site.sink(node), site.workspace)
 
 
 def dropout(x: Node, keep: float, seed: Node, salt: int) -> Node:

@@ -1,4 +1,4 @@
-"""Functions of single elements, with NumPy's broadcasting. The planner fuses chains of them into one loop."""
+"""Functions of single voxels, with NumPy's broadcasting. The planner fuses chains of them into one loop."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from .node import AXES, Node, Op, Region, Shape, ShapeError, as_node
 
 # For each function, a rule for each input: (change of that input, output, *inputs) -> change of the output.
-# The Jacobian is diagonal, so one rule serves both modes. `kernels/functions.py` has the values.
+# The Jacobian is symmetric, so one rule serves both modes. `kernels/functions.py` has the values.
 Rule = Callable[..., Node] | None
 RULES: dict[str, Sequence[Rule]] = {
     "copy": [lambda d, y, x: d],
@@ -25,6 +25,8 @@ RULES: dict[str, Sequence[Rule]] = {
     "relu": [lambda d, y, x: where_greater(y, 0, d, 0)],
     "leaky_relu": [lambda d, y, x, slope: where_greater(y, 0, d, d * slope), None],
     "maximum": [lambda d, y, a, b: where_greater(b, a, 0, d), lambda d, y, a, b: where_greater(b, a, d, 0)],
+    "channel_sum": [lambda d, y, x: apply("channel_sum", d)],
+    "channel_max": [None],  # Only for a shift that cancels.
     "where_greater": [
         None,
         None,

@@ -5,12 +5,9 @@ from dataclasses import dataclass
 from functools import reduce
 from math import prod
 
-from ..kernels.rows import reduce_channels
-from ..kernels.threads import Task
 from .layout import take
-from .node import AXES, Node, Op, Region, Shape, ShapeError
-from .pointwise import broadcast, exp, log
-from .site import Site
+from .node import AXES, Node, Op, Shape, ShapeError
+from .pointwise import apply, broadcast, exp, log
 from .window import sum_along
 
 
@@ -27,30 +24,6 @@ class Total(Op):
         return broadcast(dy, node.inputs[0].shape)
 
 
-@dataclass(frozen=True)
-class OverChannels(Op):
-    """The sum of a voxel's channels, or their maximum as a shift that has no gradient."""
-
-    maximum: bool = False
-    fuses = True
-
-    def shape(self, *inputs: Shape) -> Shape:
-        return (inputs[0][0], 1, *inputs[0][2:])
-
-    def needs(self, node: Node, region: Region) -> list[Region]:
-        return [(region[0], range(node.inputs[0].shape[1]), *region[2:])]
-
-    def jvp(self, node: Node, i: int, tangent: Node) -> Node | None:
-        return None if self.maximum else self(tangent)
-
-    def vjp(self, node: Node, i: int, dy: Node, wanted: Sequence[bool]) -> Node | None:
-        return None if self.maximum else broadcast(dy, node.inputs[0].shape)
-
-    def lower(self, node: Node, site: Site) -> list[Task]:
-        source = site.array(node.inputs[0], self.needs(node, site.region(node))[0])
-        return reduce_channels(source, self.maximum, site.sink(node), site.workspace)
-
-
 def sum_over(x: Node, axes: str) -> Node:
     """Sum over some of the axes "nczyx", which remain with size 1."""
     if set(axes) - set(AXES):
@@ -63,7 +36,7 @@ def sum_over(x: Node, axes: str) -> Node:
             x = sum_along(x, i)
     if "n" in axes and x.shape[0] > 1:
         x = reduce(Node.__add__, (take(x, n=slice(n, n + 1)) for n in range(x.shape[0])))
-    return OverChannels()(x) if "c" in axes and x.shape[1] > 1 else x
+    return take(apply("channel_sum", x), c=slice(1)) if "c" in axes and x.shape[1] > 1 else x
 
 
 def mean_over(x: Node, axes: str) -> Node:
@@ -72,10 +45,10 @@ def mean_over(x: Node, axes: str) -> Node:
 
 
 def softmax(x: Node) -> Node:
-    powers = exp(x - OverChannels(maximum=True)(x))
-    return powers / sum_over(powers, "c")
+    powers = exp(x - apply("channel_max", x))
+    return powers / apply("channel_sum", powers)
 
 
 def log_softmax(x: Node) -> Node:
-    shifted = x - OverChannels(maximum=True)(x)
-    return shifted - log(sum_over(exp(shifted), "c"))
+    shifted = x - apply("channel_max", x)
+    return shifted - log(apply("channel_sum", exp(shifted)))

@@ -5,8 +5,8 @@ from typing import Protocol
 import numpy as np
 
 from ..kernels.memory import Workspace
-from ..kernels.pointwise import Sink
 from ..kernels.schedule import Schedule
+from ..kernels.sinks import Sink
 from .node import Node, Region
 
 
@@ -15,12 +15,12 @@ class Site(Protocol):
     riders: list[Node]  # Nodes that share this one's work, and that it must compute too.
 
     def region(self, node: Node) -> Region:
-        """The part of a node that is computed."""
+        """The part of this node, or of a rider, that is to be computed."""
 
     def array(self, node: Node, region: Region | None = None) -> np.ndarray:
-        """The memory of that part, or of a region within it."""
+        """The memory of that part, or of the region of an input that `Op.needs` gives for it."""
 
-    def parts(self, node: Node) -> list[np.ndarray]:
+    def parts(self, node: Node, region: Region) -> list[np.ndarray]:
         """As `array`, for an input in `Op.joins`: arrays whose channels follow one another."""
 
     def sink(self, node: Node) -> Sink:

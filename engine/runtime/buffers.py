@@ -1,7 +1,12 @@
 """Placing tensors in one arena, so that those whose lifetimes do not meet share memory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+
+from ..ops import Node
+from ..ops.pointwise import Pointwise
+from ..ops.reduction import Total
+from .fusion import Fusion, Group
 
 
 @dataclass(eq=False)
@@ -12,10 +17,48 @@ class Buffer:
     offset: int = 0
 
 
-def place(buffers: Sequence[Buffer]) -> int:
+def lifetimes(
+    fusion: Fusion,
+    feeds: Collection[Node],
+    outputs: Collection[Node],
+    size: Callable[[Node], int],
+    elsewhere: Collection[Node],
+    carried: Collection[Node] = (),
+) -> dict[Node, Buffer]:
+    """A buffer for each node that a later group or the caller reads. Those that are `carried` last from run to run."""
+    end = len(fusion.groups)
+    last = {x: i for i, group in enumerate(fusion.groups) for x in fusion.reads(group)} | dict.fromkeys(outputs, end)
+    buffers = {node: Buffer(size(node), -1, end if node in carried else last.get(node, -1)) for node in feeds}
+    for i, group in enumerate(fusion.groups):
+        spent = [x for x in _spendable(fusion, group) if x in buffers and x not in carried and last[x] == i]
+        for node in (node for each in group.with_riders() for node in each.nodes()):
+            if node not in last or node in elsewhere:
+                continue
+            if node in carried:
+                buffers[node] = Buffer(size(node), -1, end)
+            elif spent and isinstance(
+                node.op, Pointwise
+            ):  # Writing over what was just read saves a third of the traffic.
+                buffers[node] = buffers[spent.pop()]
+                buffers[node].last = last[node]
+            else:
+                buffers[node] = Buffer(size(node), i, last[node])
+    return buffers
+
+
+def _spendable(fusion: Fusion, group: Group) -> list[Node]:
+    """Inputs that a pointwise group reads only at the element that it is about to write."""
+    members = [] if group.producer else group.members
+    inputs = dict.fromkeys(x for node in members for x in node.inputs if fusion.home.get(x) is not group)
+    viewed = {source for x in inputs if x in fusion.views for source in fusion.sources(x)}
+    shape = next((node.shape for node in members if not isinstance(node.op, Total)), None)
+    return [x for x in inputs if x not in viewed and x.shape == shape and fusion.regions[x] == group.region]
+
+
+def place(buffers: Collection[Buffer]) -> int:
     """Set each offset, largest buffer first, to the lowest that is free. Returns the arena's size."""
     placed: list[Buffer] = []
-    for buffer in sorted(buffers, key=lambda buffer: -buffer.size):
+    for buffer in sorted(dict.fromkeys(buffers), key=lambda buffer: -buffer.size):
         rivals = [other for other in placed if other.first <= buffer.last and buffer.first <= other.last]
         buffer.offset = 0
         for other in sorted(rivals, key=lambda other: other.offset):

@@ -176,7 +176,7 @@ def _usual(layer: Problem, vectors: Vectors, algorithm: str | None) -> Schedule:
 
 
 def usual(problem: Problem, vectors: Vectors, algorithm: str | None = None) -> Schedule:
-    """The cheapest schedule for a layer at a usual size. FFT has no strided form, so forcing it gives those Winograd."""
+    """The cheapest schedule for a layer at a usual size. Forcing FFT on a strided one gives Winograd."""
     stencils = tuple(replace(s, dilation=s.dilation // s.spacing, before=0) for s in problem.stencils)
     sides = _USUAL_CUBE if problem.taps[0] > 1 else _USUAL_PLANE
     return _usual(replace(problem, stencils=stencils, out=(1, problem.out[1], *sides)), vectors, algorithm)

@@ -48,8 +48,21 @@ class Fusion:
         uses = Counter(x for node in computed for x in set(node.inputs))
         single = {x for x in computed if isinstance(x.op, Pointwise) and uses[x] == 1 and x not in outputs}
         self._waiting = {x for node in computed for x in node.inputs if x in single and self._same_loop(node, x)}
+        self._spatial: set[Node] = set()
         for node in computed:
+            if not isinstance(node.op, Total) and any(map(self.is_spatial, node.inputs)):
+                self._spatial.add(node)
             self._place(node)
+
+    def is_spatial(self, node: Node) -> bool:
+        """Whether a node varies from voxel to voxel, or would in a larger volume."""
+        return node in self._spatial or max(node.shape[2:]) > 1
+
+    def reads(self, group: Group) -> set[Node]:
+        """The stored nodes that a group reads."""
+        nodes = [node for each in group.with_riders() for node in each.nodes()]
+        inputs = [x for node in nodes for x in node.inputs if self.home.get(x) is not self.home[node]]
+        return {source for x in inputs for source in self.sources(x)}
 
     def _same_loop(self, node: Node, x: Node) -> bool:
         """Whether `node` reads `x` element by element."""

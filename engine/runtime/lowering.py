@@ -1,16 +1,18 @@
-"""A plan bound to memory: the arrays of its nodes, and the tasks of its groups."""
+"""One step of a plan as tasks."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..kernels.compiler import compiled_for_now
-from ..kernels.memory import Workspace, tensor
-from ..kernels.pointwise import Sink, Step
+from ..kernels.memory import Workspace
+from ..kernels.pointwise import Step as SinkStep
 from ..kernels.rows import by_rows
 from ..kernels.schedule import Schedule
+from ..kernels.sinks import Sink
 from ..kernels.threads import Task, TaskList
 from ..ops import Node, Region
 from ..ops.layout import Assemble, Take, as_slices, cut
@@ -18,6 +20,7 @@ from ..ops.node import Number, extent, whole
 from ..ops.pointwise import Pointwise
 from ..ops.reduction import Total
 from .fusion import Group
+from .slabs import Step, with_planes
 
 if TYPE_CHECKING:
     from .plan import Plan
@@ -26,68 +29,79 @@ if TYPE_CHECKING:
 class Lowering:
     """The `Site` that ops see."""
 
-    def __init__(self, plan: Plan, arena: np.ndarray, scratch: np.ndarray) -> None:
+    def __init__(self, plan: Plan, step: Step, arrays: Mapping[Node, np.ndarray], scratch: np.ndarray) -> None:
         program = plan.program
-        self.arena, self.groups, self._vectors = arena, plan.groups, plan.vectors
-        self.schedules, self._regions, self._fusion = plan.schedules, plan.regions, plan.fusion
-        self._kept = program.constants
+        self._plan, self._step, self._arrays, self._fusion = plan, step, arrays, plan.fusion
+        self._whole = {**program.given, **plan.targets}
         self.workspace = Workspace(plan.vectors, program.threads, scratch, program.settings.profile)
-        self._whole = program.given | program.targets
-        self._arrays = {
-            node: tensor(extent(plan.regions[node]), plan.vectors, arena[buffer.offset :])
-            for node, buffer in plan.buffers.items()
+        self._spans = {
+            each: region if each is group else each.region
+            for group, region in step.regions.items()
+            for each in group.with_riders()
+        }
+        self.regions = {  # Of the nodes that this step makes.
+            node: plan.regions[node] if isinstance(node.op, Total) else region
+            for group, region in self._spans.items()
+            for node in group.nodes()
         }
         tasks: list[Task] = []
-        self.ends = []  # The last task of each group.
-        for group in plan.groups:
+        self._ends = {}  # The last task of each group.
+        for group in (group for group in plan.groups if group in step.regions):
             self.riders, node = group.riders, group.producer
-            tasks += node.op.lower(node, self) if node else by_rows(self._sink(group), self.workspace)
-            self.ends.append(len(tasks) - 1)
+            tasks += node.op.lower(node, self) if node else by_rows([self._sink(group)], self.workspace)
+            self._ends[group] = len(tasks) - 1
         self.tasks = TaskList(tasks, program.threads)
-        compiled_for_now()
+
+    def seconds(self, start: float) -> dict[Group, float]:
+        """That each group took in the last run."""
+        ends = self.tasks.finish_times()[list(self._ends.values())]
+        return dict(zip(self._ends, np.diff(ends, prepend=start).tolist(), strict=True))
 
     def region(self, node: Node) -> Region:
-        return self._regions[node]
+        return self.regions[node]
 
     def array(self, node: Node, region: Region | None = None) -> np.ndarray:
-        region = region or self._regions[node]
+        region = region or self.regions[node]
         if node in self._whole:
             return self._whole[node][as_slices(region, whole(node.shape))]
         if isinstance(node.op, Number):
             return self.workspace.number(node.op.value)
         if isinstance(node.op, Take):
             return self.array(node.inputs[0], tuple(map(cut, node.op.places, region)))
-        return self._arrays[node][as_slices(region, self._regions[node])]
+        held = self._plan.regions[node]
+        origin = self._step.origins.get(node, held[2].start)
+        return self._arrays[node][as_slices(region, with_planes(held, range(origin, held[2].stop)))]
 
-    def parts(self, node: Node) -> list[np.ndarray]:
+    def parts(self, node: Node, region: Region) -> list[np.ndarray]:
         if node in self._fusion.views and isinstance(node.op, Assemble):
-            return [self.array(x, (*whole(x.shape[:2]), *self._regions[node][2:])) for x in node.inputs]
-        return [self.array(node)]
+            return [self.array(x, (*whole(x.shape[:2]), *region[2:])) for x in node.inputs]
+        return [self.array(node, region)]
 
     def schedule(self, node: Node) -> Schedule:
-        return self.schedules[node]
+        group = self._fusion.home[node]
+        return replace(self._plan.schedules[group], problem=self._plan.problem(group, self._spans[group]))
 
     def kept(self, node: Node) -> dict[object, np.ndarray] | None:
-        return self._kept.get(node)
+        return self._plan.program.constants.get(node)
 
     def sink(self, node: Node) -> Sink:
         return self._sink(self._fusion.home[node])
 
     def _sink(self, group: Group) -> Sink:
-        steps: list[Step] = [("tile",)] if group.producer else []
+        steps: list[SinkStep] = [("tile",)] if group.producer else []
         values = {group.producer: 0} if group.producer else {}
         arrays: list[np.ndarray] = []
-        totals = []
+        totals, span = [], self._spans[group]
 
         def operand(array: np.ndarray) -> int:
             arrays.append(array)
             return len(arrays) - 1
 
         for node in group.members:
-            for x, region in zip(node.inputs, node.op.needs(node, group.region), strict=True):
+            for x, region in zip(node.inputs, node.op.needs(node, span), strict=True):
                 if x not in values:
                     values[x] = len(steps)
-                    steps.append(("load", operand(self.array(x, region))))
+                    steps.append(("load" if self._fusion.is_spatial(x) else "fixed", operand(self.array(x, region))))
             if isinstance(node.op, Pointwise):
                 values[node] = len(steps)
                 steps.append((node.op.function, *(values[x] for x in node.inputs)))
@@ -96,4 +110,4 @@ class Lowering:
         for node in group.nodes():
             if (node in self._arrays or node in self._whole) and not isinstance(node.op, Total):
                 steps.append(("store", operand(self.array(node)), values[node]))
-        return Sink(extent(group.region), steps + totals, arrays, self._vectors)
+        return Sink(extent(span), steps + totals, arrays, self._plan.vectors)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Mapping
+import weakref
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,131 +11,138 @@ import numpy as np
 
 from ..graph.order import ordered
 from ..graph.regions import needed
-from ..kernels.memory import tensor_bytes
-from ..kernels.schedule import Schedule
-from ..ops import Node, Region, ShapeError
-from ..ops.convolution import Bilinear
-from ..ops.layout import as_slices
-from ..ops.node import Variable, extent, whole
-from ..ops.pointwise import Pointwise
+from ..kernels.memory import rounded, tensor_bytes
+from ..kernels.schedule import Problem, Schedule
+from ..ops import Node, Region, Shape
+from ..ops.convolution import Bilinear, WeightGradient
+from ..ops.node import Variable, extent
 from ..ops.reduction import Total
 from . import costs
-from .buffers import Buffer, place
+from .buffers import Buffer, lifetimes, place
 from .fusion import Fusion, Group
-from .lowering import Lowering
+from .run import Run
+from .slabs import Slabs, Step
 
 if TYPE_CHECKING:
     from .program import Program
 
 BYTES_A_SECOND = 1e10  # For each core, in passes that only stream memory.
+WORTH_SLABS = 400 << 20  # Bytes of tensors.
+THINNEST_SLAB = 16
+
+
+def _room(region: Region, depth: int | None) -> Shape:
+    n, channels, planes, *plane = extent(region)
+    return (n, channels, depth or planes, *plane)
 
 
 class Plan:
-    """Making one is cheap. Memory is taken, and kernels are compiled, when it first runs."""
+    """Making one is cheap. Memory is taken, and kernels are compiled, when it first runs.
 
-    def __init__(self, program: Program, wanted: Mapping[str, Region]) -> None:
-        self.program, self.wanted, self.vectors = program, dict(wanted), program.vectors
-        self.outputs = {program.outputs[name]: region for name, region in wanted.items()}
-        self.regions = needed(self.outputs, program.given)
-        order = [node for node in ordered(self.outputs, program.given) if node in self.regions]
+    `wanted` gives each output's node and region. An output in `targets` is written there, and not returned.
+    """
+
+    def __init__(
+        self, program: Program, wanted: Mapping[str, tuple[Node, Region]], targets: Mapping[Node, np.ndarray]
+    ) -> None:
+        self.program, self.vectors, self.targets = program, program.vectors, targets
+        self.results = {name: node for name, (node, _) in wanted.items() if node not in targets}
+        self.outputs = [node for node, _ in wanted.values()]
+        self.regions = needed(dict(wanted.values()), program.given)
+        order = [x for x in ordered(self.outputs, program.given) if x in self.regions]
         computed = [node for node in order if node.inputs and node not in program.given]
-        self.fusion = Fusion(computed, self.regions, self.outputs.keys(), self.vectors.lanes)
+        self.fusion = Fusion(computed, self.regions, set(self.outputs), self.vectors.lanes)
         self.groups = self.fusion.groups
-        self.feeds = {
-            node: node.op.name for node in order if isinstance(node.op, Variable) and node not in program.given
-        }
+        self.feeds = {x: x.op.name for x in order if isinstance(x.op, Variable) and x not in program.given}
         self.needs = {name: self.regions[node] for node, name in self.feeds.items()}
-        self.schedules = {group.producer: self._schedule(group) for group in self.groups if _convolves(group)}
-        self.buffers = self._lifetimes()
-        self.arena_bytes = place(list(dict.fromkeys(self.buffers.values())))
-        self.scratch_bytes = max((sum(schedule.areas.values()) for schedule in self.schedules.values()), default=0)
-        self._lowering: Lowering | None = None
+        every = [*(Group(node, self.regions[node]) for node in self.feeds), *self.groups]
+        slabs = self._slabs(every)
+        self.steps = slabs.steps if slabs else [Step({group: group.region for group in every})]
+        self._depths = slabs.depths if slabs else {}
+        self.buffers = self._buffers(slabs)
+        self.arena_bytes = place(self.buffers.values())
+        self._run: Run | None = None
 
-    def _schedule(self, group: Group) -> Schedule:
-        node, program = group.producer, self.program
-        assert node and isinstance(node.op, Bilinear)
-        problem = node.op.problem(node, group.riders, group.region, node.inputs[1] in program.constants)
-        return costs.choose(problem, self.vectors, program.threads, program.settings.algorithm)
+    def _buffers(self, slabs: Slabs | None) -> dict[Node, Buffer]:
+        def size(node: Node) -> int:
+            return tensor_bytes(_room(self.regions[node], slabs.depths.get(node) if slabs else None), self.vectors)
 
-    def _reads(self, group: Group) -> set[Node]:
-        """The stored nodes that a group reads."""
-        home, nodes = self.fusion.home, [node for each in group.with_riders() for node in each.nodes()]
-        inputs = [x for node in nodes for x in node.inputs if home.get(x) is not home[node]]
-        return {source for x in inputs for source in self.fusion.sources(x)}
+        return lifetimes(self.fusion, self.feeds, self.outputs, size, self.targets, slabs.carried if slabs else ())
 
-    def _lifetimes(self) -> dict[Node, Buffer]:
-        end = len(self.groups)
-        last = {x: i for i, group in enumerate(self.groups) for x in self._reads(group)}
-        last |= {x: end for node in self.outputs for x in self.fusion.sources(node)}
-        buffers = {node: Buffer(self.size(node), -1, last.get(node, -1)) for node in self.feeds}
-        for i, group in enumerate(self.groups):
-            spent = [] if group.producer else [x for x in self._spendable(group) if x in buffers and last[x] == i]
-            for node in (node for each in group.with_riders() for node in each.nodes()):
-                if node not in last or node in self.program.targets:
-                    continue
-                if spent and isinstance(
-                    node.op, Pointwise
-                ):  # Writing over what was just read saves a third of the traffic.
-                    buffers[node] = buffers[spent.pop()]
-                    buffers[node].last = last[node]
-                else:
-                    buffers[node] = Buffer(self.size(node), i, last[node])
-        return buffers
+    def _slabs(self, groups: Sequence[Group]) -> Slabs | None:
+        """If the tensors are large, the outputs can be made a few planes at a time, and that takes less memory."""
+        sums = any(isinstance(node.op, Total | WeightGradient) for node in self.fusion.home)
+        if sums or len({self.regions[node][2] for node in self.outputs}) > 1:
+            return None
+        at_once = place(self._buffers(None).values())
+        slabs = Slabs(groups, self.fusion, self.outputs, self._thickness()) if at_once > WORTH_SLABS else None
+        return slabs if slabs and place(self._buffers(slabs).values()) < at_once else None
 
-    def _spendable(self, group: Group) -> list[Node]:
-        """Inputs that a pointwise group reads only at the element that it is about to write."""
-        inputs = dict.fromkeys(x for node in group.members for x in node.inputs if self.fusion.home.get(x) is not group)
-        viewed = {source for x in inputs if x in self.fusion.views for source in self.fusion.sources(x)}
-        shape = next((node.shape for node in group.members if not isinstance(node.op, Total)), None)
-        return [x for x in inputs if x not in viewed and x.shape == shape and self.regions[x] == group.region]
+    def _thickness(self) -> int:
+        """Of a slab of the output, such that every convolution gets a whole layer of its usual tiles."""
+        depth, least, grain = self.outputs[0].shape[2], THINNEST_SLAB, 1
+        for group, node in self._convolutions.items():
+            problem, scale = self.problem(group, group.region), depth / node.shape[2]
+            usual = costs.usual(problem, self.vectors, self.program.settings.algorithm)
+            planes = 1 if usual.direct else usual.tile[0] * problem.stencils[0].spacing
+            least, grain = max(least, planes * round(scale)), max(grain, round(scale))
+        return rounded(least, grain)
 
-    def size(self, node: Node) -> int:
-        return tensor_bytes(extent(self.regions[node]), self.vectors)
+    @cached_property
+    def _convolutions(self) -> dict[Group, Node]:
+        return {g: g.producer for g in self.groups if g.producer and isinstance(g.producer.op, Bilinear)}
+
+    def problem(self, group: Group, region: Region) -> Problem:
+        node = self._convolutions[group]
+        assert isinstance(node.op, Bilinear)
+        return node.op.problem(node, group.riders, region, node.inputs[1] in self.program.constants)
+
+    @cached_property
+    def schedules(self) -> dict[Group, Schedule]:
+        """For the thickest step of each convolution."""
+        program, chosen = self.program, {}
+        for group in self._convolutions:
+            region = max((step.regions[group] for step in self.steps if group in step.regions), key=lambda r: len(r[2]))
+            chosen[group] = costs.choose(
+                self.problem(group, region), self.vectors, program.threads, program.settings.algorithm
+            )
+        return chosen
+
+    def room(self, node: Node) -> Shape:
+        """The shape of a node's memory."""
+        return _room(self.regions[node], self._depths.get(node))
+
+    def share(self, group: Group) -> float:
+        """How many times the work of its schedule a convolution does in all."""
+        return 1 if len(self.steps) == 1 else len(group.region[2]) / self.schedules[group].problem.out[2]
+
+    @cached_property
+    def scratch_bytes(self) -> int:
+        return max((sum(schedule.areas.values()) for schedule in self.schedules.values()), default=0)
 
     @property
     def nbytes(self) -> int:
-        """The memory that a run takes."""
+        """The memory that a run takes, besides its feeds and results."""
         kept = sum(schedule.weights_bytes for schedule in self.schedules.values() if schedule.problem.constant)
         return self.arena_bytes + self.scratch_bytes + kept
 
     @cached_property
     def seconds(self) -> float:
         """The cost model's estimate of a run."""
-        others = [group for group in self.groups if not _convolves(group)]
-        moved = sum(
-            self.size(x) for group in others for x in (*self._reads(group), *group.nodes()) if x in self.buffers
-        )
-        return sum(map(costs.seconds, self.schedules.values())) + moved / BYTES_A_SECOND / self.program.threads
+        others = [group for group in self.groups if group not in self.schedules]
+        touched = [x for group in others for x in (*self.fusion.reads(group), *group.nodes()) if x in self.buffers]
+        moved = sum(tensor_bytes(extent(self.regions[x]), self.vectors) for x in touched)
+        convolving = sum(costs.seconds(schedule) * self.share(group) for group, schedule in self.schedules.items())
+        return convolving + moved / BYTES_A_SECOND / self.program.threads
 
-    def prepare(self) -> Lowering:
+    def prepare(self) -> Run:
         """Take memory and compile kernels, if that is still to do."""
         arena, scratch = self.program.memory(self.arena_bytes, self.scratch_bytes)
-        if not self._lowering or self._lowering.arena is not arena or self._lowering.workspace.scratch is not scratch:
-            self._lowering = None
-            self._lowering = Lowering(self, arena, scratch)
-        return self._lowering
+        if not self._run or self._run.arena is not arena or self._run.scratch is not scratch:
+            self._run = None
+            self._run = Run(weakref.proxy(self), arena, scratch)  # A cycle would keep an outgrown arena alive.
+        return self._run
 
     def run(self, feeds: Mapping[str, np.ndarray | float]) -> dict[str, np.ndarray]:
         """Feed each variable whole, or its region in `needs`. Returns the wanted regions, as new arrays."""
-        lowering = self.prepare()
-        for node, name in self.feeds.items():
-            target, value = lowering.array(node), feeds[name]
-            if np.shape(value) == node.shape:
-                value = np.asarray(value)[as_slices(self.regions[node], whole(node.shape))]
-            if np.shape(value) != target.shape and not np.size(value) == target.size == 1:
-                raise ShapeError(f"'{name}' must have shape {target.shape} (n,c,z,y,x), not {np.shape(value)}.")
-            target[...] = value
-        start = time.monotonic()
-        lowering.tasks.run()
-        if self.program.settings.profile:
-            self.program.profile.add(lowering, start)
-        nodes = {name: self.program.outputs[name] for name in self.wanted}
-        return {
-            name: lowering.array(node, self.wanted[name]).copy()
-            for name, node in nodes.items()
-            if node not in self.program.targets
-        }
-
-
-def _convolves(group: Group) -> bool:
-    return group.producer is not None and isinstance(group.producer.op, Bilinear)
+        return self.prepare()(feeds)

@@ -1,7 +1,9 @@
 """Where a program's time goes: by group, and for convolutions by stage."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,7 +13,9 @@ from ..ops.pointwise import Pointwise
 from ..ops.window import Window
 from ..progress import log
 from .fusion import Group
-from .lowering import Lowering
+
+if TYPE_CHECKING:
+    from .plan import Plan
 
 
 @dataclass
@@ -46,15 +50,14 @@ class Profile:
         self._plans: dict[str, set[object]] = defaultdict(set)
         self._totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(4))
 
-    def add(self, lowering: Lowering, start: float) -> None:
-        times = np.diff(lowering.tasks.finish_times()[lowering.ends], prepend=start)
-        self.seconds += times.sum()
+    def add(self, plan: "Plan", seconds: Mapping[Group, float], clocks: Sequence[tuple[object, np.ndarray]]) -> None:
+        self.seconds += sum(seconds.values())
         self.layers = []
-        for group, seconds in zip(lowering.groups, times, strict=True):
-            schedule = lowering.schedules.get(group.producer)
-            method, flops = (str(schedule), schedule.problem.flops) if schedule else ("", 0.0)
-            self.layers.append(Layer(describe(group, schedule), extent(group.region), method, flops, float(seconds)))
-        for owner, clock in lowering.workspace.clocks:
+        for group in plan.groups:
+            schedule = plan.schedules.get(group)
+            method, flops = (str(schedule), schedule.problem.flops * plan.share(group)) if schedule else ("", 0.0)
+            self.layers.append(Layer(describe(group, schedule), extent(group.region), method, flops, seconds[group]))
+        for owner, clock in clocks:
             assert isinstance(owner, Schedule)
             self._plans[owner.algorithm].add((owner.problem.patterns, owner.groups))
             self._totals[owner.algorithm] += (1, *clock[:, 1:4].mean(0) / 1e9)

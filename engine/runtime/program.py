@@ -55,14 +55,11 @@ class Program:
             if isinstance(node.op, Constant):
                 self.given[node] = tensor(node.shape, self.vectors)
                 self.given[node][...] = node.op.value
-        derived = {f"constant {i}": node for i, node in enumerate(edge) if node.inputs}
+        derived = {f"constant {i}": (apply("copy", x), whole(x.shape)) for i, x in enumerate(edge) if x.inputs}
         if derived:
-            outputs, targets = self.outputs, self.targets
-            self.outputs = {name: apply("copy", node) for name, node in derived.items()}
-            self.targets = {node: tensor(node.shape, self.vectors) for node in self.outputs.values()}
-            self.plan().run({})
-            self.given |= {node.inputs[0]: array for node, array in self.targets.items()}
-            self.outputs, self.targets = outputs, targets
+            targets = {node: tensor(node.shape, self.vectors) for node, _ in derived.values()}
+            Plan(self, derived, targets).run({})
+            self.given |= {node.inputs[0]: array for node, array in targets.items()}
         self.constants = {node: {} for node in edge}
 
     def memory(self, arena: int, scratch: int) -> tuple[np.ndarray, np.ndarray]:
@@ -75,7 +72,8 @@ class Program:
 
     def plan(self, regions: Mapping[str, Region] | None = None) -> Plan:
         """A plan for these regions of these outputs, or for the whole of all."""
-        return Plan(self, regions or {name: whole(node.shape) for name, node in self.outputs.items()})
+        regions = regions or {name: whole(node.shape) for name, node in self.outputs.items()}
+        return Plan(self, {name: (self.outputs[name], region) for name, region in regions.items()}, self.targets)
 
     @cached_property
     def whole(self) -> Plan:

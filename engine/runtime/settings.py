@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ..errors import InputError, suggest
 from ..kernels.machine import Vectors, available_cores, host_vector_bytes
+from ..kernels.schedule import ALGORITHMS
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Settings:
     vector_bytes: int | None = None  # None is this CPU's. LLVM emulates the others.
 
     def __post_init__(self) -> None:
-        for value, known in ((self.dtype, ("float32", "float64")), (self.algorithm, ("direct", "winograd", "fft"))):
+        for value, known in ((self.dtype, ("float32", "float64")), (self.algorithm, ALGORITHMS)):
             if value is not None and value not in known:
                 raise InputError(f"Unknown setting '{value}'. {suggest(str(value), known)}")
         if self.threads is not None and self.threads < 1:

@@ -1,3 +1,6 @@
+from contextlib import contextmanager
+from functools import reduce
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,8 +10,10 @@ from znn.engine import ops
 from znn.engine.graph.derivatives import grad
 from znn.engine.ops.node import whole
 from znn.engine.runtime.buffers import Buffer, place
+from znn.engine.runtime.plan import Plan
 from znn.engine.runtime.program import Program
 from znn.engine.runtime.settings import Settings
+from znn.engine.runtime.slabs import Slabs
 
 SAME = ((1, 1),) * 3
 
@@ -49,6 +54,66 @@ def spans(size):
 def test_any_region_equals_that_part_of_the_whole(untiled, algorithm, box):
     got = run({"y": Y}, {"x": IMAGE}, Settings(algorithm=algorithm), {"y": (*whole(Y.shape[:2]), *box)})["y"]
     assert np.abs(got - untiled[..., *(slice(span.start, span.stop) for span in box)]).max() < 1e-5
+
+
+@given(box=st.tuples(*map(spans, Y.shape[2:])), thickness=st.integers(1, 5))
+def test_any_slabs_give_the_same(untiled, box, thickness):
+    with in_slabs(thickness):
+        got = run({"y": Y}, {"x": IMAGE}, regions={"y": (*whole(Y.shape[:2]), *box)})["y"]
+    assert np.abs(got - untiled[..., *(slice(span.start, span.stop) for span in box)]).max() < 1e-5
+
+
+@contextmanager
+def in_slabs(thickness):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Plan, "_slabs", lambda plan, groups: Slabs(groups, plan.fusion, plan.outputs, thickness))
+        yield
+
+
+def mix(x, *taps, transposed=False, **geometry):
+    w = ops.constant(np.random.default_rng(0).standard_normal((x.shape[1], 3, *taps)) / 3)
+    return (ops.conv_transpose if transposed else ops.conv)(x, w, **geometry)
+
+
+def joined(x):
+    low = ops.conv_transpose(ops.max_pool(x, (2, 1, 1)), ops.constant(np.ones((3, 3, 2, 1, 1))), stride=(2, 1, 1))
+    return mix(ops.concat([ops.take(x, z=slice(low.shape[2])), low]), 1, 1, 1)
+
+
+ALONG_Z = [
+    lambda x: ops.tanh(mix(x, 3, 1, 1, padding=((1, 1), (0, 0), (0, 0)))) + x,
+    lambda x: mix(x, 3, 1, 1, padding=((4, 5), (0, 0), (0, 0)), dilation=(2, 1, 1)),
+    lambda x: mix(x, 3, 1, 1, padding=((1, 1), (0, 0), (0, 0)), stride=(2, 1, 1)),
+    lambda x: mix(x, 1, 1, 1, transposed=True, stride=(3, 1, 1)),
+    lambda x: ops.pad(x, ((3, 4), (0, 0), (0, 0))),
+    lambda x: ops.pad(x, ((2, 3), (0, 0), (0, 0)), "reflect"),
+    lambda x: ops.concat([x, x * 2], "z"),
+    lambda x: ops.resize(x, (x.shape[2] * 3 // 2, *x.shape[3:]), "linear", "half_pixel"),
+    lambda x: x - ops.mean_over(x, "z"),
+    lambda x: x * ops.take(x, z=slice(1, 2)),
+    lambda x: ops.take(x, z=slice(1, None, 2)),
+    joined,
+]
+
+
+@given(st.lists(st.sampled_from(ALONG_Z), min_size=1, max_size=4), st.integers(1, 7))
+def test_slabs_keep_the_values_of_any_graph(layers, thickness):
+    feeds = {"x": np.random.default_rng(0).standard_normal((2, 3, 37, 2, 5))}
+    y = reduce(lambda x, layer: layer(x), layers, ops.variable("x", feeds["x"].shape))
+    want = run({"y": y}, feeds, Settings(algorithm="direct"))["y"]
+    with in_slabs(thickness):
+        assert_close(run({"y": y}, feeds, Settings(algorithm="direct"))["y"], want)
+
+
+def test_memory_does_not_grow_along_z():
+    def plan(depth):
+        return Program({"y": small_unet(ops.variable("x", (1, 1, depth, 400, 400)))}).plan()
+
+    short = plan(200)
+    assert plan(2000).arena_bytes == short.arena_bytes
+    for group in short.groups:  # And each plane is computed once.
+        planes = [z for step in short.steps if group in step.regions for z in step.regions[group][2]]
+        assert planes == list(group.region[2])
 
 
 def test_each_layer_computes_only_what_the_next_needs():

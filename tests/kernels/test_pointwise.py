@@ -3,7 +3,7 @@ import pytest
 import scipy.special
 from reference import assert_close, run
 from znn.engine import ops
-from znn.engine.kernels import pointwise
+from znn.engine.kernels import sinks
 from znn.engine.runtime.settings import Settings
 
 FUNCTIONS = {
@@ -63,7 +63,7 @@ def test_a_total_of_millions_does_not_drift():
 
 
 def test_stores_that_pass_the_cache(monkeypatch):
-    monkeypatch.setattr(pointwise, "_FAR_LARGER_THAN_CACHE", 0)
+    monkeypatch.setattr(sinks, "_FAR_LARGER_THAN_CACHE", 0)
     values = np.random.default_rng(0).standard_normal((1, 35, 3, 4, 5))
     x = ops.variable("x", values.shape)
     got = run({"a": x + 1, "b": x * 2}, {"x": values})

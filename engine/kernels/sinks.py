@@ -1,0 +1,91 @@
+"""Pointwise steps together with the tensors that they read and write."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from .compiler import routine
+from .functions import ACROSS_CHANNELS
+from .machine import LINE, Vectors
+from .memory import Workspace, address, strides
+from .native import view, words
+from .pointwise import Step, sink
+from .threads import Task
+
+_FAR_LARGER_THAN_CACHE = 24 << 20
+
+
+@cache
+def _collector(dtype: np.dtype) -> int:
+    doubles = np.dtype(np.float64)
+
+    def collect(block: int) -> None:
+        job = words(words(block)[0])
+        out, sums, slots, size = view(job[0], dtype), view(job[1], doubles), job[2], job[3]
+        for slot in range(1, slots):
+            for i in range(size):
+                sums[i] += sums[slot * size + i]
+                sums[slot * size + i] = 0
+        for i in range(size):
+            out[i], sums[i] = sums[i], 0
+
+    return routine(collect, dtype)
+
+
+@dataclass(frozen=True)
+class Sink:
+    """Steps to run over a box of this shape. Steps that give a value come before stores and totals."""
+
+    shape: Sequence[int]
+    steps: Sequence[Step]
+    arrays: Sequence[np.ndarray]
+    widest: Vectors
+
+    @cached_property
+    def vectors(self) -> Vectors:
+        return self.widest.narrowed(self.widest.padded(self.shape[1]))
+
+    @property
+    def count(self) -> int:
+        return self.vectors.count(self.shape[1])
+
+    def used_by(self, *names: str) -> list[int]:
+        """The indices of the arrays that steps of these kinds take."""
+        return [step[1] for step in self.steps if step[0] in names]
+
+    def _passes_cache(self) -> bool:
+        """Whether all that is stored is large, whole lines, and not where something is read."""
+        read = {address(self.arrays[index]) for index in self.used_by("load")}
+        return all(
+            array.nbytes > _FAR_LARGER_THAN_CACHE
+            and address(array) not in read
+            and not any(n % LINE for n in (address(array), *strides(array)))
+            for array in (self.arrays[index] for index in self.used_by("store"))
+        )
+
+    def _code(self) -> int:
+        channels, spatial = self.shape[1], self.steps[0] == ("tile",) or self.used_by("load")
+        channelled = tuple(array.shape[1] == channels for array in self.arrays)
+        mixed = channels if any(step[0] in ACROSS_CHANNELS for step in self.steps) else 0
+        pack = self.widest.lanes // self.vectors.lanes if spatial else 1
+        return sink(self.vectors, tuple(self.steps), channelled, mixed, pack)
+
+    def bind(
+        self, workspace: Workspace, slots: int, spacing: Sequence[int] = (1, 1, 1), ahead: int = 0
+    ) -> tuple[int, int, list[Task]]:
+        """The routine, its table, and tasks that finish the totals.
+
+        Each slot has totals of its own, in float64, and must see the same boxes in the same order in every run.
+        """
+        rows = [[workspace.hold(array), 0, *strides(array)] for array in self.arrays]
+        finish = []
+        for index in self.used_by("total"):
+            out, width = self.arrays[index], self.count * self.vectors.lanes
+            sums = np.zeros((slots, len(out), width))
+            rows[index] = [workspace.hold(sums), sums.strides[0], sums.strides[1] * (len(out) > 1), 0, 0, 0]
+            job = workspace.table([address(out), address(sums), slots, sums[0].size])
+            finish.append(Task(_collector(out.dtype), job, 1))
+        header = [self.count, *spacing, ahead, self._passes_cache()]
+        return self._code(), workspace.table([*header, *(word for row in rows for word in row)]), finish
