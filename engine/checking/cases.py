@@ -66,6 +66,7 @@ def cases() -> dict[str, Case]:
         **{name: case for algorithm in ALGORITHMS for name, case in _convolutions(algorithm).items()},
         "conv/pointwise": Case(ops.conv, (X, (19, 3, 1, 1, 1))),
         "conv/grouped": Case(partial(ops.conv, groups=3), ((2, 6, 3, 4, 5), (2, 9, 1, 3, 3))),
+        "conv/depthwise": Case(partial(ops.conv, groups=19, stride=(1, 1, 2)), (WIDE, (1, 19, 2, 3, 3))),
         **{name: Case(getattr(ops, name)) for name in unary},
         "log": Case(lambda x: ops.log(_positive(x))),
         "log1p": Case(lambda x: ops.log1p(x * x)),

@@ -41,11 +41,12 @@ def prefetches(columns: int, width: int, run: int) -> tuple[int, int, int]:
 
 
 @traced
-def gemm(code: Code, columns: int, width: int, run: int, folded: bool) -> None:
+def gemm(code: Code, columns: int, width: int, run: int, folded: bool, diagonal: bool) -> None:
     """Takes (product, a, b, c, rows, steps, accumulate), then the starts of three streams to prefetch.
 
     Each step of the depth table stands for `run` adjacent numbers of A. If B is so narrow that those rows of it make
     one vector, they are `folded`: one multiply-add does the whole step, and the parts are added up at the end.
+    If it is `diagonal`, A too is as many vectors wide, and they are multiplied lane by lane.
     """
     product, a, b, c, rows, steps, accumulate, *streams = code.arguments.words(10)
     names = ("a_rows", "a_depth", "c_rows", "b_step", *STREAMS)
@@ -56,8 +57,9 @@ def gemm(code: Code, columns: int, width: int, run: int, folded: bool) -> None:
     def update(sums: list[list[Cell]], starts: list[Int], offset: Int, row: list[Vec]) -> None:
         for start, cells in zip(starts, sums, strict=True):
             for part in range(width):
-                value = code.splat(start, offset + part * size, run if folded else 1)
+                number = code.splat(start, offset + part * size, run if folded else 1)
                 for j, cell in enumerate(cells):
+                    value = code.load(start + offset, j * size) if diagonal else number
                     signed = -value if j % width > part else value
                     cell.set(signed.llvm("fmuladd", row[j ^ part], cell.get()))
                 code.keep_order([cell.get() for cell in cells])

@@ -1,8 +1,8 @@
 """The matrix products of one point of a schedule: their offset tables, and what each prefetches."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import product
-from math import gcd
 from typing import NamedTuple
 
 import numpy as np
@@ -31,9 +31,14 @@ def _offsets(*axes: Sequence[int] | np.ndarray) -> np.ndarray:
     return sum(np.ix_(*(np.asarray(axis, np.int64) for axis in axes)), np.zeros((), np.int64)).ravel()
 
 
+@lru_cache(64)
 def phases(s: Schedule) -> list[Phase]:
-    numbers, patterns = np.arange(s.problem.channels), s.problem.patterns
-    channels = numbers // s.vectors.lanes * s.item + numbers % s.vectors.lanes * s.vectors.item
+    parts, patterns = [1] if s.problem.depthwise else s.problem.parts, s.problem.patterns
+    places = (
+        (offset, *np.divmod(np.arange(count), s.vectors.lanes))
+        for count, offset in zip(parts, s.part_offsets, strict=False)
+    )
+    channels = np.concatenate([offset + vector * s.item + lane * s.vectors.item for offset, vector, lane in places])
     if not s.direct:
         return [Phase(np.arange(s.block) * s.rows[0], channels, np.arange(s.block) * s.rows[1], ())]
     source, out = dense_steps(s.window, s.source_voxel), dense_steps(s.tile, s.result_voxel)
@@ -67,15 +72,15 @@ def _product(
     fields["a_rows"], fields["c_rows"] = (workspace.table(row_table(rows)) for rows in (phase.rows, phase.results))
     folded = run == s.fold > 1
     vectors = s.vectors.narrowed(run * s.result_voxel // s.vectors.item) if folded else s.vectors
-    fields["a_depth"] = workspace.table(phase.depth[::run])
-    fields["code"] = gemm(vectors, len(panel), s.width, run, folded)
+    fields["a_depth"] = workspace.table(phase.depth[::run] + s.problem.depthwise * panel.start * s.item)
+    fields["code"] = gemm(vectors, len(panel), s.width, run, folded, s.problem.depthwise)
     return [fields.get(name, 0) for name in PRODUCT.names or ()]
 
 
 def value_products(s: Schedule, workspace: Workspace, fresh: int) -> list[list[int]]:
     """Results from source and weights. Each product also fetches its share of `fresh` bytes of the tensors."""
     products: list[list[int]] = []
-    run = s.fold if s.fold > 1 else gcd(s.problem.channels, s.vectors.lanes, 4)
+    run = s.fold if s.fold > 1 else min(s.adjacent, 4)
     start, share = 0, 0 if s.direct else s.block * s.rows[0] // len(s.panels)
     for phase in phases(s):
         for panel in s.panels:

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
+from itertools import accumulate
+from math import gcd, prod
 
 from .circuits import dense_parts
 from .gemm import panels
@@ -17,11 +18,17 @@ ALGORITHMS = ("direct", "winograd", "fft")
 @dataclass(frozen=True)
 class Problem:
     stencils: tuple[Stencil, ...]
-    channels: int  # of the source
+    parts: tuple[int, ...]  # The channels of each tensor that makes up the source.
     out: tuple[int, ...]  # n,c,z,y,x of the output, or of the partner
     value: bool = True
     gradient: bool = False  # of the weights
     constant: bool = False  # Whether the weights are transformed once for all runs.
+    depthwise: bool = False  # Whether each output channel reads only its own input channel.
+
+    @property
+    def channels(self) -> int:
+        """That each output channel reads."""
+        return 1 if self.depthwise else sum(self.parts)
 
     @property
     def patterns(self) -> tuple[Pattern, ...]:
@@ -101,8 +108,13 @@ class Schedule:
     @property
     def source_voxel(self) -> int:
         """The channels of one voxel or point of the source."""
-        vectors, channels = self.vectors, self.problem.channels
-        return vectors.padded(channels) * vectors.item if self.direct else vectors.count(channels) * self.item
+        narrow = self.direct and len(self.problem.parts) == 1
+        return self.vectors.padded(*self.problem.parts) * self.vectors.item if narrow else self.part_offsets[-1]
+
+    @cached_property
+    def part_offsets(self) -> list[int]:
+        """Each part of the source starts a vector. The last offset is the end."""
+        return [self.item * first for first in accumulate(map(self.vectors.count, self.problem.parts), initial=0)]
 
     @property
     def out_voxel(self) -> int:
@@ -111,9 +123,13 @@ class Schedule:
     @property
     def fold(self) -> int:
         """Rows of a direct convolution's weights that share a vector, where there are few output channels."""
-        channels = self.problem.channels
         room = self.vectors.lanes // self.vectors.padded(self.problem.out[1])
-        return max(min(room, channels & -channels), 1) if self.direct else 1
+        return max(min(room, self.adjacent), 1) if self.direct else 1
+
+    @property
+    def adjacent(self) -> int:
+        """The channels that an output reads come in adjacent runs of this many, or a multiple."""
+        return 1 if self.problem.depthwise else gcd(*self.problem.parts, self.vectors.lanes)
 
     @property
     def result_voxel(self) -> int:

@@ -5,18 +5,20 @@ Weights are tensors like any other, with axes (input channel, output channel, z,
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from ..kernels.convolution import convolve
 from ..kernels.schedule import Problem
 from ..kernels.stencil import Stencil
 from ..kernels.threads import Task
 from ..kernels.transposes import swap
-from .layout import Assemble, Padding, take
+from .layout import Assemble, Padding, concat, take
 from .node import Node, Op, Region, Shape, ShapeError, clipped, extent, whole
 from .site import Site
 from .window import NO_PADDING, Triple
 
 Stencils = tuple[Stencil, ...]
+_BUNDLE = 32  # Channels: with fewer, a convolution's transforms cost more than the zeros that it skips.
 
 
 def _reversed(stencils: Stencils) -> Stencils:
@@ -55,16 +57,30 @@ class Bilinear(Op):
     """What the two forms share: tiles of the first input, under one stencil for each axis."""
 
     stencils: Stencils
+    depthwise: bool  # Each channel has a kernel of its own, and the weights have one input channel.
     fuses = True
+
+    def joins(self, i: int, concatenation: Node, lanes: int) -> bool:
+        """Where channels meet lane by lane, each part must start a vector. Many narrow parts are better copied."""
+        widths = [x.shape[1] for x in concatenation.inputs[:-1]]
+        if i or self.depthwise:
+            return (not i or isinstance(self, WeightGradient)) and not any(width % lanes for width in widths)
+        return sum(-width % lanes for width in widths) < lanes
+
+    def adjoint(self, w: Node) -> Node:
+        """Weights, or their gradient, as the adjoint convolution has them."""
+        return w if self.depthwise else swapped(w)
 
     def forms(self, node: Node, riders: Sequence[Node]) -> tuple[Node | None, Node | None]:
         """The convolution and the weight gradient that one pass computes."""
         raise NotImplementedError
 
-    def problem(self, node: Node, riders: Sequence[Node], region: Region, constant: bool) -> Problem:
+    def problem(
+        self, node: Node, parts: tuple[int, ...], riders: Sequence[Node], region: Region, constant: bool
+    ) -> Problem:
         value, gradient = self.forms(node, riders)
         out = gradient.inputs[1].shape if gradient else extent(region)
-        return Problem(self.stencils, node.inputs[0].shape[1], out, bool(value), bool(gradient), constant)
+        return Problem(self.stencils, parts, out, bool(value), bool(gradient), constant, self.depthwise)
 
     def lower(self, node: Node, site: Site) -> list[Task]:
         value, gradient = self.forms(node, site.riders)
@@ -86,12 +102,11 @@ class Conv(Bilinear):
     """Cross-correlation of x with weights, or its transpose. Voxels outside x count as zeros."""
 
     size: Shape  # of the output's z,y,x
-    joins = (0,)
 
     def shape(self, *inputs: Shape) -> Shape:
         x, w = inputs
-        if x[1] != w[0]:
-            raise ShapeError(f"A convolution that takes {w[0]} channels was given {x[1]}.")
+        if x[1] != w[self.depthwise]:
+            raise ShapeError(f"A convolution that takes {w[self.depthwise]} channels was given {x[1]}.")
         return (x[0], w[1], *self.size)
 
     def needs(self, node: Node, region: Region) -> list[Region]:
@@ -101,11 +116,13 @@ class Conv(Bilinear):
         x, w = node.inputs
         back = _reversed(self.stencils)
         if i == 0:
-            return Conv(back, x.shape[2:])(dy, swapped(w))
+            return Conv(back, self.depthwise, x.shape[2:])(dy, self.adjoint(w))
         # The weight gradient can slide over either tensor. Over dy, it shares the input gradient's transforms.
         # Strides leave no choice: it slides over the larger.
         over_dy = self.stencils[0].transposed if any(s.stride > 1 for s in self.stencils) else wanted[0]
-        return swapped(WeightGradient(back)(dy, x)) if over_dy else WeightGradient(self.stencils)(x, dy)
+        if over_dy:
+            return self.adjoint(WeightGradient(back, self.depthwise)(dy, x))
+        return WeightGradient(self.stencils, self.depthwise)(x, dy)
 
     def forms(self, node: Node, riders: Sequence[Node]) -> tuple[Node, Node | None]:
         return node, next(iter(riders), None)
@@ -115,10 +132,8 @@ class Conv(Bilinear):
 class WeightGradient(Bilinear):
     """The gradient in w of sum(Conv(x, w) * partner), as a function of x and the partner."""
 
-    joins = (0, 1)
-
     def shape(self, *inputs: Shape) -> Shape:
-        return (inputs[0][1], inputs[1][1], *(stencil.taps for stencil in self.stencils))
+        return (1 if self.depthwise else inputs[0][1], inputs[1][1], *(stencil.taps for stencil in self.stencils))
 
     def needs(self, node: Node, region: Region) -> list[Region]:
         x, partner = node.inputs
@@ -127,22 +142,36 @@ class WeightGradient(Bilinear):
     def vjp(self, node: Node, i: int, dy: Node, wanted: Sequence[bool]) -> Node:
         x, partner = node.inputs
         if i == 0:
-            return Conv(_reversed(self.stencils), x.shape[2:])(partner, swapped(dy))
-        return Conv(self.stencils, partner.shape[2:])(x, dy)
+            return Conv(_reversed(self.stencils), self.depthwise, x.shape[2:])(partner, self.adjoint(dy))
+        return Conv(self.stencils, self.depthwise, partner.shape[2:])(x, dy)
 
     def forms(self, node: Node, riders: Sequence[Node]) -> tuple[None, Node]:
         return None, node
 
 
-def _ungrouped(w: Node, groups: int) -> Node:
+def _diagonal(w: Node, groups: int) -> Node:
     """Grouped weights as the blocks on a diagonal."""
-    inputs, (outputs, left) = w.shape[0], divmod(w.shape[1], groups)
-    if left:
-        raise ShapeError(f"{w.shape[1]} output channels do not divide into {groups} groups.")
+    inputs, outputs = w.shape[0], w.shape[1] // groups
     blocks = [(range(g * inputs, (g + 1) * inputs), range(g * outputs, (g + 1) * outputs)) for g in range(groups)]
     places = tuple((*block, *whole(w.shape[2:])) for block in blocks)
     parts = [take(w, c=slice(columns.start, columns.stop)) for _, columns in blocks]
     return w if groups == 1 else Assemble((inputs * groups, *w.shape[1:]), places)(*parts)
+
+
+def _grouped(op: Conv, x: Node, w: Node, groups: int) -> Node:
+    """A dense convolution for each bundle of groups."""
+    inputs, (outputs, left) = w.shape[0], divmod(w.shape[1], groups)
+    if left:
+        raise ShapeError(f"{w.shape[1]} output channels do not divide into {groups} groups.")
+    if x.shape[1] != inputs * groups:
+        raise ShapeError(f"A convolution that takes {inputs * groups} channels was given {x.shape[1]}.")
+    count = max(groups // -(-_BUNDLE // min(inputs, outputs)), 1)
+    return concat(
+        [
+            op(take(x, c=slice(a * inputs, b * inputs)), _diagonal(take(w, c=slice(a * outputs, b * outputs)), b - a))
+            for a, b in pairwise(groups * i // count for i in range(count + 1))
+        ]
+    )
 
 
 def _convolution(
@@ -156,7 +185,9 @@ def _convolution(
         if size[-1] < 1:
             raise ShapeError(f"A kernel that spans {(k - 1) * d + 1} voxels along {axis} does not fit in {n}.")
         stencils.append(Stencil(k, s, d, before, transposed=extra is not None))
-    return Conv(tuple(stencils), tuple(size))(x, _ungrouped(w, groups))
+    depthwise = groups > 1 and w.shape[:2] == (1, groups)
+    op = Conv(tuple(stencils), depthwise, tuple(size))
+    return op(x, w) if depthwise or groups == 1 else _grouped(op, x, w, groups)
 
 
 def conv(

@@ -92,12 +92,13 @@ class Assemble(Op):
             before, region, after = ((*region[:axis], range(*ends), *region[axis + 1 :]) for ends in pairwise(cuts))
             yield from filter(all, (before, after))
 
-    def joins_channels(self, lanes: int) -> bool:
-        """Whether this is a concatenation of channels in which each part starts a vector."""
+    @property
+    def joins_channels(self) -> bool:
+        """Whether this is a concatenation of channels."""
         stops = [0, *(place[1].stop for place in self.places)]
         n, _, *space = whole(self.size)
         expected = [(n, range(start, stop), *space) for start, stop in pairwise(stops)]
-        return list(self.places) == expected and stops[-1] == self.size[1] and not any(s % lanes for s in stops[:-1])
+        return list(self.places) == expected and stops[-1] == self.size[1]
 
 
 def add_all(terms: Sequence[Node]) -> Node:

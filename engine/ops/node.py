@@ -44,7 +44,6 @@ class Op:
     """
 
     fuses = False  # Whether `lower` writes through `Site.sink`, so that pointwise ops can follow at no cost.
-    joins: tuple[int, ...] = ()  # Inputs that may be concatenations of channels, left in their parts.
 
     def shape(self, *inputs: Shape) -> Shape:
         raise NotImplementedError
@@ -52,6 +51,10 @@ class Op:
     def needs(self, node: Node, region: Region) -> Sequence[Region | None]:
         """The region of each input that this region of the output depends on."""
         return [whole(x.shape) for x in node.inputs]
+
+    def joins(self, i: int, concatenation: Node, lanes: int) -> bool:
+        """Whether input `i`, a concatenation of channels, may be left in its parts."""
+        return False
 
     def jvp(self, node: Node, i: int, tangent: Node) -> Node | None:
         """The change of the output for a change of input `i`. None is zero."""

@@ -21,7 +21,7 @@ class Site(Protocol):
         """The memory of that part, or of the region of an input that `Op.needs` gives for it."""
 
     def parts(self, node: Node, region: Region) -> list[np.ndarray]:
-        """As `array`, for an input in `Op.joins`: arrays whose channels follow one another."""
+        """As `array`, for an input that the op `joins`: arrays whose channels follow one another."""
 
     def sink(self, node: Node) -> Sink:
         """The way out for a node's values, through the pointwise ops that follow it."""

@@ -109,7 +109,7 @@ def _products(s: Schedule, blocks: int) -> dict[str, float]:
 
 
 def _transforms(s: Schedule, changing: int) -> dict[str, float]:
-    p, inputs, outputs = s.problem, s.vectors.count(s.problem.channels), s.panels[-1].stop
+    p, inputs, outputs = s.problem, s.part_offsets[-1] // s.item, s.panels[-1].stop
     if s.direct:
         copied = s.tiles * (s.rows[0] + p.gradient * s.rows[1]) / LINE
         return {
@@ -126,7 +126,7 @@ def _traffic(s: Schedule, blocks: int, changing: int) -> dict[str, float]:
     """In cache lines."""
     p, passes, held = s.problem, s.problem.value + s.problem.gradient, s.buffers["end"][0]
     voxels = p.out[0] * prod(p.out[2:]) * s.out_voxel / s.width * passes
-    voxels += s.tiles * prod(s.window) * s.vectors.padded(p.channels) * s.vectors.item / 2
+    voxels += s.tiles * prod(s.window) * s.vectors.padded(sum(p.parts)) * s.vectors.item / 2
     tiles = s.tiles * s.points * (s.rows[0] + s.rows[1] * passes)
     weights = blocks * s.weights_bytes * (p.value + 2 * p.gradient)
     near = held + s.weights_bytes * passes / 2
@@ -171,6 +171,7 @@ def _cheapest(schedules: Iterable[Schedule]) -> Schedule:
 @lru_cache(4096)
 def _usual(layer: Problem, vectors: Vectors, algorithm: str | None) -> Schedule:
     names = [algorithm] if algorithm else ALGORITHMS[: 1 + (max(layer.taps) > 1) + (max(layer.taps) > 3)]
+    names = ["direct"] if layer.depthwise else names
     found = [schedule for name in names for schedule in candidates(layer, vectors, _USUAL_THREADS, name)]
     return _cheapest(found) if found else _usual(layer, vectors, "winograd")
 

@@ -41,8 +41,10 @@ class Fusion:
         self._rank: dict[Group, int] = {}
         self._unplaced = set(computed)
         self._convolutions = {(x.op, x.inputs[0], x.shape[1]): x for x in computed if isinstance(x.op, Conv)}
-        apart = {x for node in computed for i, x in enumerate(node.inputs) if i not in node.op.joins} | set(outputs)
-        joined = {x for x in computed if isinstance(x.op, Assemble) and x not in apart and x.op.joins_channels(lanes)}
+        joined = {x for x in computed if isinstance(x.op, Assemble) and x.op.joins_channels} - outputs
+        joined -= {
+            x for node in computed for i, x in enumerate(node.inputs) if x in joined and not node.op.joins(i, x, lanes)
+        }
         self.views = joined | {x for x in computed if isinstance(x.op, Take)}
         # A pointwise node with one pointwise user waits for that user, and so is never stored.
         uses = Counter(x for node in computed for x in set(node.inputs))
@@ -69,6 +71,10 @@ class Fusion:
         if isinstance(node.op, Total):
             return True
         return isinstance(node.op, Pointwise) and x.shape == node.shape and self.regions[x] == self.regions[node]
+
+    def parts(self, node: Node) -> Sequence[Node]:
+        """Those of a concatenation that is left in its parts, or else the node alone."""
+        return node.inputs if node in self.views and isinstance(node.op, Assemble) else [node]
 
     def sources(self, node: Node) -> Iterator[Node]:
         """The nodes whose memory holds this one."""
@@ -128,7 +134,9 @@ class Fusion:
         if not isinstance(node.op, WeightGradient):
             return None
         source, partner = node.inputs
-        other = self._convolutions.get((Conv(node.op.stencils, partner.shape[2:]), source, partner.shape[1]))
+        other = self._convolutions.get(
+            (Conv(node.op.stencils, node.op.depthwise, partner.shape[2:]), source, partner.shape[1])
+        )
         if not other or self.regions[other] != whole(partner.shape):
             return None
         w = other.inputs[1]

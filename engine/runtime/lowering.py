@@ -15,7 +15,7 @@ from ..kernels.schedule import Schedule
 from ..kernels.sinks import Sink
 from ..kernels.threads import Task, TaskList
 from ..ops import Node, Region
-from ..ops.layout import Assemble, Take, as_slices, cut
+from ..ops.layout import Take, as_slices, cut
 from ..ops.node import Number, extent, whole
 from ..ops.pointwise import Pointwise
 from ..ops.reduction import Total
@@ -73,9 +73,7 @@ class Lowering:
         return self._arrays[node][as_slices(region, with_planes(held, range(origin, held[2].stop)))]
 
     def parts(self, node: Node, region: Region) -> list[np.ndarray]:
-        if node in self._fusion.views and isinstance(node.op, Assemble):
-            return [self.array(x, (*whole(x.shape[:2]), *region[2:])) for x in node.inputs]
-        return [self.array(node, region)]
+        return [self.array(x, (*whole(x.shape[:2]), *region[2:])) for x in self._fusion.parts(node)]
 
     def schedule(self, node: Node) -> Schedule:
         group = self._fusion.home[node]

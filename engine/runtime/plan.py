@@ -95,7 +95,8 @@ class Plan:
     def problem(self, group: Group, region: Region) -> Problem:
         node = self._convolutions[group]
         assert isinstance(node.op, Bilinear)
-        return node.op.problem(node, group.riders, region, node.inputs[1] in self.program.constants)
+        parts = tuple(x.shape[1] for x in self.fusion.parts(node.inputs[0]))
+        return node.op.problem(node, parts, group.riders, region, node.inputs[1] in self.program.constants)
 
     @cached_property
     def schedules(self) -> dict[Group, Schedule]:

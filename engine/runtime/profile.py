@@ -33,7 +33,7 @@ def describe(group: Group, schedule: Schedule | None) -> str:
     if schedule:
         problem = schedule.problem
         forms = ["conv"] * problem.value + ["weight gradient"] * problem.gradient
-        steps.insert(0, f"{' + '.join(forms)} {'×'.join(map(str, problem.taps))} of {problem.channels}")
+        steps.insert(0, f"{' + '.join(forms)} {'×'.join(map(str, problem.taps))} of {sum(problem.parts)}")
     elif group.producer:
         op = group.producer.op
         steps.insert(0, f"window {op.mode}" if isinstance(op, Window) else type(op).__name__.lower())

@@ -67,6 +67,51 @@ def test_any_block_and_share_of_work(algorithm, block, shared, threads, monkeypa
     check((2, 19, 9, 14, 23), 37, (3, 3, 3), Settings(threads=threads, algorithm=algorithm), padding=SAME)
 
 
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
+@pytest.mark.parametrize(
+    ("groups", "inputs", "outputs", "geometry"),
+    [
+        (75, 1, 1, {"padding": SAME}),
+        (3, 1, 1, {"stride": (1, 2, 2), "padding": SAME}),
+        (20, 1, 1, {"dilation": (1, 2, 3)}),
+        (9, 1, 2, {}),
+        (17, 4, 5, {"padding": SAME}),
+    ],
+)
+def test_groups_are_separate_convolutions(groups, inputs, outputs, geometry, vector_bytes):
+    rng = np.random.default_rng(0)
+    arrays = {
+        "x": rng.standard_normal((2, groups * inputs, 4, 9, 14)),
+        "w": rng.standard_normal((inputs, groups * outputs, 3, 3, 3)),
+    }
+    x, w = (ops.variable(name, array.shape) for name, array in arrays.items())
+    y = ops.conv(x, w, groups=groups, **geometry)
+    arrays["dy"], dy = rng.standard_normal(y.shape), ops.variable("dy", y.shape)
+    nodes = dict(zip(("y", "dx", "dw", "alone"), [y, *vjp({y: dy}, [x, w]), *vjp({y: dy}, [w])], strict=True))
+    got = run(nodes, arrays, Settings(vector_bytes=vector_bytes))
+    each = zip(*(np.split(array, groups, 1) for array in arrays.values()), strict=True)
+    wants = [(reference.conv(*group[:2], **geometry), *reference.conv_gradients(*group, **geometry)) for group in each]
+    for name, index in zip(nodes, (0, 1, 2, 2), strict=True):
+        assert_close(got[name], np.concatenate([want[index] for want in wants], 1))
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize(("widths", "outputs"), [((21, 21), 19), ((16, 3), 2), ((28, 12, 6), 3), ((1, 2, 1), 19)])
+def test_a_concatenation_of_any_widths(algorithm, widths, outputs):
+    rng = np.random.default_rng(0)
+    arrays = {f"x{i}": rng.standard_normal((2, width, 4, 9, 14)) for i, width in enumerate(widths)}
+    joined, x = (
+        np.concatenate(list(arrays.values()), 1),
+        ops.concat([ops.variable(n, a.shape) for n, a in arrays.items()]),
+    )
+    arrays["w"], w = rng.standard_normal(shape := (sum(widths), outputs, 3, 3, 3)), ops.variable("w", shape)
+    y = ops.conv(x, w, padding=SAME)
+    arrays["dy"], dy = rng.standard_normal(y.shape), ops.variable("dy", y.shape)
+    got = run({"y": y, "dw": vjp({y: dy}, [w])[0]}, arrays, Settings(algorithm=algorithm))
+    assert_close(got["y"], reference.conv(joined, arrays["w"], padding=SAME))
+    assert_close(got["dw"], reference.conv_gradients(joined, arrays["w"], arrays["dy"], padding=SAME)[1])
+
+
 def triples(low, high):
     return st.tuples(*[st.integers(low, high)] * 3)
 

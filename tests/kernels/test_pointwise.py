@@ -4,6 +4,7 @@ import scipy.special
 from reference import assert_close, run
 from znn.engine import ops
 from znn.engine.kernels import sinks
+from znn.engine.runtime.program import Program
 from znn.engine.runtime.settings import Settings
 
 FUNCTIONS = {
@@ -54,6 +55,18 @@ def test_broadcasts_and_totals(dtype, vector_bytes, channels):
     assert_close(got["y"], want)
     assert_close(got["zyx"], want.sum((2, 3, 4), keepdims=True))
     assert_close(got["nzyx"], want.sum((0, 2, 3, 4), keepdims=True))
+
+
+@pytest.mark.parametrize(("dtype", "vector_bytes"), WIDTHS)
+@pytest.mark.parametrize("channels", [2, 3, 7, 16, 37])
+def test_softmax_is_one_pass(dtype, vector_bytes, channels):
+    values = np.random.default_rng(0).standard_normal((2, channels, 3, 5, 7)) * 5 - 200
+    x = ops.variable("x", values.shape)
+    outputs = {"y": ops.softmax(x), "total": ops.sum_over(ops.log_softmax(x), "zyx")}
+    got = run(outputs, {"x": values}, Settings(dtype, vector_bytes=vector_bytes))
+    assert_close(got["y"], scipy.special.softmax(values, 1))
+    assert_close(got["total"], scipy.special.log_softmax(values, 1).sum((2, 3, 4), keepdims=True))
+    assert len(Program({"y": outputs["y"]}).plan().groups) == 1
 
 
 def test_a_total_of_millions_does_not_drift():
