@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from math import isfinite
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from ...datasets.spool import spooled
 from ...datasets.volume import Volume
 from ..errors import InputError
 from ..networks.model import Model
+from ..runtime.reserve import Reserve
 from ..runtime.settings import Settings
 from .blended import Blended
 from .exact import Exact
@@ -26,10 +28,11 @@ from .predictor import Predictor, Task
 from .rescaled import Rescaled
 from .sweep import Sweep
 
+_STRETCH = 1 << 17  # values
 Store = Callable[[Box, np.ndarray], None]
 
 
-def make_predictor(model: Model, volume: Volume, options: Options) -> Predictor:
+def make_predictor(model: Model, volume: Volume, options: Options, reserve: Reserve) -> Predictor:
     network, grid = model.network, network_grid(model, volume, options)
     settings = Settings(
         dtype=options.dtype, threads=options.threads, algorithm=options.algorithm, profile=options.profile
@@ -38,10 +41,10 @@ def make_predictor(model: Model, volume: Volume, options: Options) -> Predictor:
     if network.recurrent:
         predictor = Sweep(network, grid, settings)
     elif is_blended(model) and model.patch:
-        patch = Exact(network, triple(network.geometry.output_shape(model.patch)), settings, model.patch)
+        patch = Exact(network, triple(network.geometry.output_shape(model.patch)), settings, reserve, model.patch)
         predictor = Blended(patch, grid, OVERLAP if options.overlap is None else options.overlap)
     else:
-        predictor = Exact(network, grid, settings)
+        predictor = Exact(network, grid, settings, reserve)
     if options.flips:
         axes = [1, 2] if network.recurrent or network.geometry.fov[0] == 1 else [0, 1, 2]
         predictor = Flips(predictor, axes, model.offsets)
@@ -61,7 +64,7 @@ class Blocks:
 
     @cached_property
     def predictor(self) -> Predictor:
-        return make_predictor(self.model, self.volume, self.options)
+        return make_predictor(self.model, self.volume, self.options, Reserve())
 
     @cached_property
     def _image(self) -> Volume:
@@ -111,9 +114,13 @@ def _checksum(voxels: np.ndarray | list, value: int = 0) -> int:
 
 
 def _stored(voxels: np.ndarray, box: Box, options: Options) -> np.ndarray:
-    if not np.isfinite([voxels.min(), voxels.max()]).all():
-        raise InputError(f"The network overflowed at {box}. Check --normalize, and look for extreme voxels there.")
-    if not options.uint8:
-        return voxels
-    voxels *= 255
-    return np.add(voxels, 0.5, out=np.empty(voxels.shape, np.uint8), casting="unsafe")
+    """A stretch at a time, so that all passes but the first find it in the cache."""
+    stored = np.empty(voxels.shape, np.uint8) if options.uint8 else voxels
+    source, target = voxels.reshape(-1), stored.reshape(-1)
+    for start in range(0, voxels.size, _STRETCH):
+        part = source[start : start + _STRETCH]
+        if not (isfinite(part.min()) and isfinite(part.max())):
+            raise InputError(f"The network overflowed at {box}. Check --normalize, and look for extreme voxels there.")
+        if options.uint8:
+            target[start : start + _STRETCH] = part * 255 + 0.5
+    return stored

@@ -68,5 +68,7 @@ def hire(resources: Resources) -> closing[Crew]:
     try:
         from .cluster import Cluster
     except ModuleNotFoundError as error:
-        raise InputError(f"Workers need the package {error.name}. Run: pip install 'znn[cluster]'") from None
+        raise InputError(
+            f"Workers need the package {error.name}. In znn's folder, run: pip install '.[cluster]'"
+        ) from None
     return closing(Cluster(resources))

@@ -11,6 +11,7 @@ from ...datasets.volume import Volume
 from .. import ops
 from ..networks.network import Network
 from ..runtime.program import Plan, Program
+from ..runtime.reserve import Reserve
 from ..runtime.settings import Settings
 from .predictor import Cost, Task
 
@@ -21,7 +22,9 @@ class Exact:
     `size` sets the input's size outright, for an imported network that was exported at one that is not legal.
     """
 
-    def __init__(self, network: Network, shape: Triple, settings: Settings, size: Sequence[int] | None = None):
+    def __init__(
+        self, network: Network, shape: Triple, settings: Settings, reserve: Reserve, size: Sequence[int] | None = None
+    ):
         geometry = network.geometry
         self.shape = triple(ceil(side / scale) for side, scale in zip(shape, geometry.scale, strict=True))
         self.grain = triple(ceil(step / scale) for step, scale in zip(geometry.stride, geometry.scale, strict=True))
@@ -29,11 +32,11 @@ class Exact:
         self.input = Box.of(size or geometry.input_shape(self.shape), (-before for before, _ in geometry.margins))
         self.channels = network.output_channels
         image = ops.variable("image", (1, network.input_channels, *self.input.shape))
-        self._program = Program({"output": network.build(image).output}, settings)
+        self._program = Program({"output": network.build(image).output}, settings, reserve=reserve)
 
     def cost(self, box: Box) -> Cost:
         plan = self.plan(box)
-        return Cost(plan.seconds, plan.nbytes, self.needs(plan).size)
+        return Cost(plan.seconds, plan.nbytes, self.needs(plan).size, plan.arena_bytes / plan.unsliced_bytes)
 
     def task(self, image: Volume, box: Box, folder: Path) -> Task:
         plan = self.plan(box)

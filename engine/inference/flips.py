@@ -22,7 +22,7 @@ class Flips:
 
     def cost(self, box: Box) -> Cost:
         one = self._inner.cost(self._reach(box, self._signs[-1]))
-        return Cost(one.seconds * len(self._signs), one.nbytes, one.voxels * len(self._signs))
+        return replace(one, seconds=one.seconds * len(self._signs), voxels=one.voxels * len(self._signs))
 
     def task(self, image: Volume, box: Box, folder: Path) -> Task:
         tasks = {

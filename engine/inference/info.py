@@ -31,9 +31,11 @@ def _is_network(subject: str | PathLike) -> bool:
         return path.suffix.lower() in (".toml", ".znn", ".onnx") or fspath(subject).isidentifier()
     if dataset or format_named(path) != "hdf5" or path.suffix == ".mat" or not path.exists():
         return False
+    with reading(str(path)), h5py.File(path, "r") as file:
+        stated = file.attrs.get("format")
+        if stated is None and not file.visit(lambda name: name.endswith("/group_type") or None):
+            return False  # Most files are plainly volumes, and those need not wait for the engine's import.
     from ..networks.model import FORMAT
     from ..networks.original.checkpoint import is_checkpoint
 
-    with reading(str(path)), h5py.File(path, "r") as file:
-        is_model = str(file.attrs.get("format")) == FORMAT
-    return is_model or is_checkpoint(path)
+    return str(stated) == FORMAT or is_checkpoint(path)

@@ -22,8 +22,10 @@ from ...datasets.volume import SMALL, Volume, open_volume
 from ..errors import InputError
 from ..networks.model import Model
 from ..progress import advance, log
+from ..runtime.reserve import Reserve
 from .blocks import Blocks, make_predictor
 from .crew import Crew
+from .exact import Exact
 from .matching import is_blended
 from .memory import BASE_BYTES, warn_if_over
 from .options import Options
@@ -33,18 +35,20 @@ from .tiling import Tiling, choose_tiling, weigh
 
 _MASKED_TILE = 1 << 24  # Voxels at most. Smaller tiles follow a mask more closely.
 _MASK_SAMPLES = 32  # Tiles from which the share that a mask leaves is judged.
+_WORTH_KEEPING = 200 << 20  # Bytes of tensors, up to which their memory is kept for the next volume.
 _SLACK = 0.05  # The share of the memory that is left for what the allocator holds back.
 
 
 class Job:
     """Making one checks it and chooses its tiles. `model` is `prepared`."""
 
-    def __init__(self, model: Model, volume: Volume, options: Options, crew: Crew):
+    def __init__(self, model: Model, volume: Volume, options: Options, crew: Crew, reserve: Reserve | None = None):
         if crew.is_cluster and model.network.recurrent:
             raise InputError("A recurrent network sweeps its sections in order, so workers cannot help. Run it here.")
         self.model, self.volume, self.crew = model, volume, crew
         self.options = replace(options, threads=crew.threads, mask=None)
-        self.predictor = make_predictor(model, volume, self.options)
+        self._reserve = reserve or Reserve()
+        self.predictor = make_predictor(model, volume, self.options, self._reserve)
         whole = Box.of(self.predictor.shape)
         self.region = region_of(options.roi, whole)
         self._mask_file = None if options.mask is None else open_volume(options.mask, expected_channels=1)
@@ -60,7 +64,7 @@ class Job:
         model, volume = self.model, self.volume
         if model.voxel_size and not volume.voxel_size and volume.path:
             size = sizes_text(model.voxel_size)
-            log.info(f"{volume.name} gives no voxel size. Taking it to be the model's, {size} nm.")
+            log.info(f"{volume.name} gives no voxel size. If it is not the model's, {size} nm, give --voxel-size.")
         intensities = measure(volume, str(model.normalize))
         if model.intensities:
             warn_of_drift(model.intensities, intensities, volume.name)
@@ -83,10 +87,11 @@ class Job:
             reread.cache_clear()
             if output.pending and out is not None:
                 largest = sizes_text(max(output.pending, key=lambda box: box.size).shape)
-                log.info(f"Predicting {self.volume.name} in {len(output.pending)} tile(s) of {largest}.")
+                tiles = "one tile" if len(output.pending) == 1 else f"{len(output.pending)} tiles"
+                log.info(f"Predicting {self.volume.name} in {tiles} of {largest}.")
             if output.pending:
                 _follow(self._compute(output), sum(box.size for box in output.pending), self.region.size)
-            if out is not None:
+            if out is not None and self._reserve.release(_WORTH_KEEPING):
                 gc.collect()  # The network's memory is needed for the pyramid.
         if output.pending and out is not None:
             seconds = time.monotonic() - began
@@ -109,11 +114,7 @@ class Job:
 
     def _tiling(self) -> Tiling:
         predictor, options, memory, network = self.predictor, self.options, self.crew.memory, self.model.network
-        item = np.dtype(options.dtype).itemsize
-        voxel_bytes = (
-            (item + -(-(item + self.volume.dtype.itemsize) // 3)) * network.input_channels,  # With the reader's copies.
-            item * network.output_channels * (4 if self.mask else 3) // 3 + bool(self.mask),
-        )
+        voxel_bytes = self._voxel_bytes()
         budget = max(int(memory * (1 - _SLACK)) - self.overhead, memory // 8, 1)
         warn_if_over(self.overhead + budget, memory)
         section = self.region.shape[1:]
@@ -139,6 +140,14 @@ class Job:
                 f"but may use {memory / 1e9:.2f} GB. {remedy}."
             )
         return tiling
+
+    def _voxel_bytes(self) -> tuple[float, float]:
+        """For all copies of an input voxel, and of an output voxel. Here, a reader and a writer each hold a tile too."""
+        network, item, tiles = self.model.network, np.dtype(self.options.dtype).itemsize, 2 - self.crew.is_cluster
+        working = 0 if isinstance(self.predictor, Exact) else 1.5  # Other predictors join or resample what it gives.
+        output = item * (tiles + working + bool(self.mask)) + self.options.uint8
+        inputs = item * (tiles + 1) + self.volume.dtype.itemsize
+        return inputs * network.input_channels, output * network.output_channels + 2 * bool(self.mask)
 
     def _layout(self) -> Layout:
         model, volume, region = self.model, self.volume, self.region

@@ -22,7 +22,7 @@ def name_outputs(volumes: Sequence[str | PathLike], out: str | PathLike) -> dict
     if "*" not in out and is_file:
         raise InputError(
             f"There are {len(inputs)} volumes, but {out} is one output. Give a folder, or a name with a * in it "
-            "(in quotes), such as 'predictions/*.h5'."
+            "(in quotes), such as 'predictions/*.h5'. If they are the sections of one volume, give their folder."
         )
     outputs: dict[str, str] = {}
     for text, address in inputs:

@@ -24,6 +24,7 @@ class Cost:
     seconds: float
     nbytes: int  # In the runtime's buffers.
     voxels: int  # Read from the image.
+    held: float = 1  # The share of the box's planes that those buffers hold at a time.
 
 
 class Predictor(Protocol):

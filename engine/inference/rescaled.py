@@ -1,5 +1,6 @@
 """Prediction at the model's voxel size, brought back to the volume's own grid."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ class Rescaled:
     def cost(self, box: Box) -> Cost:
         needed = self._back.needs(box)
         cost = self._inner.cost(needed)
-        return Cost(cost.seconds, cost.nbytes, 2 * cost.voxels * max(box.size, needed.size) // needed.size)
+        return replace(cost, voxels=2 * cost.voxels * max(box.size, needed.size) // needed.size)
 
     def task(self, image: Volume, box: Box, folder: Path) -> Task:
         task = self._inner.task(resampled(image, self._inner.shape), self._back.needs(box), folder)

@@ -6,15 +6,14 @@ from math import ceil, prod
 import numpy as np
 
 from ...datasets.box import Box, Triple, triple
-from .predictor import Predictor
+from .predictor import Cost, Predictor
 
-_COPIES = 3  # Of a tile's input and of its output: one with the kernels, and two with the reader or the writer.
-_BYTES_A_SECOND = 1e9  # How fast the system hands out fresh memory.
+_BYTES_A_SECOND = 3e9  # How fast the system hands out fresh memory.
 _SECONDS_A_TILE = 0.02  # For planning a tile and logging it.
 _LONGEST = 120  # Seconds for one tile, and so the most that a kill can lose.
 _STRAGGLING = 0.5  # The share of a tile's time by which the last worker ends after the others.
 _FIRST_TRY = 1 << 21  # voxels
-_TRIES = 3
+_TRIES = 4
 
 
 @dataclass(frozen=True)
@@ -24,10 +23,11 @@ class Tiling:
     nbytes: int
     seconds: float  # An estimate, for one tile.
     box: Box  # The tile that these figures are for.
+    cost: Cost
 
 
-def weigh(predictor: Predictor, tile: Triple, voxel_bytes: tuple[int, int], region: Box | None = None) -> Tiling:
-    """What a tile costs in the thick of a region. `voxel_bytes` are those of an input and an output voxel."""
+def weigh(predictor: Predictor, tile: Triple, voxel_bytes: tuple[float, float], region: Box | None = None) -> Tiling:
+    """What a tile costs in the thick of a region. `voxel_bytes` are for all copies of an input and an output voxel."""
     whole = Box.of(predictor.shape)
     region = region or whole
     tile = triple(map(min, tile, region.shape))
@@ -36,14 +36,14 @@ def weigh(predictor: Predictor, tile: Triple, voxel_bytes: tuple[int, int], regi
     start = (part.start + side * ((count - (part.stop == end)) // 2) for side, count, part, end in axes)
     box = Box.of(tile, map(min, start, np.subtract(predictor.shape, tile)))
     cost = predictor.cost(box)
-    nbytes = cost.nbytes + _COPIES * (cost.voxels * voxel_bytes[0] + box.size * voxel_bytes[1])
-    return Tiling(tile, prod(counts), nbytes, cost.seconds, box)
+    nbytes = cost.nbytes + cost.voxels * voxel_bytes[0] + box.size * voxel_bytes[1]
+    return Tiling(tile, prod(counts), round(nbytes), cost.seconds, box, cost)
 
 
 def choose_tiling(
     predictor: Predictor,
     budget: int,
-    voxel_bytes: tuple[int, int],
+    voxel_bytes: tuple[float, float],
     region: Box | None = None,
     workers: int = 1,
     most: float = np.inf,
@@ -51,14 +51,16 @@ def choose_tiling(
     """The best tile that fits the budget and has at `most` so many voxels, or the smallest if none does.
 
     Planning a tile takes too long to try many. So all tiles are judged by a rule of thumb, scaled to the last that
-    was planned: memory grows with the tile and its halo, and work with the tile and half of its halo.
+    was planned: memory grows with the tile and its halo, up to the depth that is held at a time, and work with the
+    tile and half of its halo.
     """
     region = region or Box.of(predictor.shape)
     axes = list(map(_Axis, region.ranges, predictor.shape, predictor.grain, predictor.halo))
-    bulk, work, total, count = (
+    size, bulk, work, total, count = (
         np.einsum("z,y,x->zyx", *(getattr(axis, name) for axis in axes)).ravel()
-        for name in ("bulk", "work", "total", "counts")
+        for name in ("sides", "bulk", "work", "total", "counts")
     )
+    depth, copies = axes[0].bulk.repeat(len(bulk) // len(axes[0].bulk)), bulk * voxel_bytes[0] + size * voxel_bytes[1]
     tried: dict[int, Tiling] = {}
     pick = int(np.where(bulk <= max(_FIRST_TRY, bulk.min()), total, np.inf).argmin())
     while pick not in tried:
@@ -67,7 +69,9 @@ def choose_tiling(
         last = tried[pick] = weigh(predictor, tile, voxel_bytes, region)
         if last.nbytes <= budget and len(tried) >= _TRIES:
             break
-        nbytes = last.nbytes + (bulk - bulk[pick]) * _bytes_a_voxel(tried, bulk)
+        deepest = min((depth[i] * each.cost.held for i, each in tried.items() if each.cost.held < 1), default=np.inf)
+        held = bulk * np.minimum(deepest / depth, 1)
+        nbytes = last.nbytes + (held - held[pick]) * _bytes_a_voxel(tried, held) + copies - copies[pick]
         pace = last.seconds / work[pick]
         rounds = count if workers == 1 else np.ceil(count / workers) + _STRAGGLING
         seconds = rounds * (total / count * pace + _SECONDS_A_TILE) + nbytes / _BYTES_A_SECOND
@@ -80,9 +84,9 @@ def choose_tiling(
 def _bytes_a_voxel(tried: dict[int, Tiling], bulk: np.ndarray) -> float:
     """The slope between the smallest and the largest tile tried, which leaves out what all tiles need alike."""
     small, large = min(tried, key=bulk.__getitem__), max(tried, key=bulk.__getitem__)
-    if bulk[large] > 1.5 * bulk[small] and tried[large].nbytes > tried[small].nbytes:
-        return (tried[large].nbytes - tried[small].nbytes) / (bulk[large] - bulk[small])
-    return tried[large].nbytes / bulk[large]
+    if bulk[large] > 1.5 * bulk[small] and tried[large].cost.nbytes > tried[small].cost.nbytes:
+        return (tried[large].cost.nbytes - tried[small].cost.nbytes) / (bulk[large] - bulk[small])
+    return tried[large].cost.nbytes / bulk[large]
 
 
 class _Axis:

@@ -95,7 +95,7 @@ def jit(function: Callable[..., Any]) -> Any:
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    """A function that only routines call. It is compiled, and cached, as part of them."""
+    """A function that only compiled code calls. It is compiled, and cached, as part of its callers."""
     return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)(function)
 
 

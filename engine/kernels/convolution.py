@@ -16,8 +16,8 @@ from .threads import Task, TaskList
 from .transform import passes
 
 Parts = Sequence[np.ndarray]  # Tensors whose channels follow one another.
-Kept = dict[object, np.ndarray] | None  # A place for the transform of constant weights.
-Value = tuple[np.ndarray, Sink, Kept]
+Transforms = dict[object, np.ndarray]  # Of constant weights, for the last two sizes of tile.
+Value = tuple[np.ndarray, Sink, Transforms | None]
 Gradient = tuple[Parts, Sink]  # The partner, and the way out for the weights' gradient.
 
 
@@ -89,17 +89,20 @@ class _Builder:
             buffer += stored.nbytes
         return tasks
 
-    def value(self, weights: np.ndarray, sink: Sink, kept: Kept) -> None:
+    def value(self, weights: np.ndarray, sink: Sink, kept: Transforms | None) -> None:
         s, workspace, size = self.s, self.workspace, self.s.vectors.size
         if kept is None:
             self.set(weights=self.areas["weights"])
             self.before += self.pack(weights, self.areas["weights"])
         else:
-            key = (s.algorithm, s.problem.patterns, s.direct or s.groups)
-            if key not in kept:
+            key = (s.algorithm, s.problem.patterns, (s.problem.parts, s.fold) if s.direct else s.groups)
+            memory = kept.pop(key, None)
+            if memory is None:
                 memory = aligned(s.weights_bytes)
                 TaskList(self.pack(weights, address(memory)), workspace.threads).run()
-                kept[key] = memory
+            for old in list(kept)[:-1]:
+                del kept[old]
+            kept[key] = memory
             self.set(weights=workspace.hold(kept[key]))
         products = value_products(s, workspace, self.fresh)
         self.set(products=workspace.table(products), product_count=len(products))

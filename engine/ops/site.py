@@ -4,6 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
+from ..kernels.convolution import Transforms
 from ..kernels.memory import Workspace
 from ..kernels.schedule import Schedule
 from ..kernels.sinks import Sink
@@ -29,5 +30,5 @@ class Site(Protocol):
     def schedule(self, node: Node) -> Schedule:
         """How a convolution is to be computed."""
 
-    def kept(self, node: Node) -> dict[object, np.ndarray] | None:
+    def kept(self, node: Node) -> Transforms | None:
         """A place for what is derived from a constant node, which outlives the plan. None if the node can change."""

@@ -34,7 +34,7 @@ def check_peers(peers: Sequence[str], mode: str = "infer") -> list[str]:
     if peers and not able:
         raise InputError("Of the peers, only torch can train. Use --against torch, or --mode infer.")
     if missing := [peer for peer in able if not find_spec(peer)]:
-        raise InputError(f"Not installed: {', '.join(missing)}. Install znn's extra: pip install 'znn[peers]'")
+        raise InputError(f"Not installed: {', '.join(missing)}. In znn's folder, run: pip install '.[peers]'")
     return able
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..kernels.convolution import Transforms
 from ..kernels.memory import Workspace
 from ..kernels.pointwise import Step as SinkStep
 from ..kernels.rows import by_rows
@@ -79,7 +80,7 @@ class Lowering:
         group = self._fusion.home[node]
         return replace(self._plan.schedules[group], problem=self._plan.problem(group, self._spans[group]))
 
-    def kept(self, node: Node) -> dict[object, np.ndarray] | None:
+    def kept(self, node: Node) -> Transforms | None:
         return self._plan.program.constants.get(node)
 
     def sink(self, node: Node) -> Sink:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 BYTES_A_SECOND = 1e10  # For each core, in passes that only stream memory.
 WORTH_SLABS = 400 << 20  # Bytes of tensors.
 THINNEST_SLAB = 16
+ROW_SCRATCH = 1 << 16  # Bytes for each thread, in passes that do not convolve.
 
 
 def _room(region: Region, depth: int | None) -> Shape:
@@ -56,11 +57,14 @@ class Plan:
         self.feeds = {x: x.op.name for x in order if isinstance(x.op, Variable) and x not in program.given}
         self.needs = {name: self.regions[node] for node, name in self.feeds.items()}
         every = [*(Group(node, self.regions[node]) for node in self.feeds), *self.groups]
+        self.buffers = self._buffers(None)
+        self.arena_bytes = self.unsliced_bytes = place(self.buffers.values())
         slabs = self._slabs(every)
         self.steps = slabs.steps if slabs else [Step({group: group.region for group in every})]
         self._depths = slabs.depths if slabs else {}
-        self.buffers = self._buffers(slabs)
-        self.arena_bytes = place(self.buffers.values())
+        if slabs:
+            self.buffers = self._buffers(slabs)
+            self.arena_bytes = place(self.buffers.values())
         self._run: Run | None = None
 
     def _buffers(self, slabs: Slabs | None) -> dict[Node, Buffer]:
@@ -72,11 +76,10 @@ class Plan:
     def _slabs(self, groups: Sequence[Group]) -> Slabs | None:
         """If the tensors are large, the outputs can be made a few planes at a time, and that takes less memory."""
         sums = any(isinstance(node.op, Total | WeightGradient) for node in self.fusion.home)
-        if sums or len({self.regions[node][2] for node in self.outputs}) > 1:
+        if self.unsliced_bytes <= WORTH_SLABS or sums or len({self.regions[x][2] for x in self.outputs}) > 1:
             return None
-        at_once = place(self._buffers(None).values())
-        slabs = Slabs(groups, self.fusion, self.outputs, self._thickness()) if at_once > WORTH_SLABS else None
-        return slabs if slabs and place(self._buffers(slabs).values()) < at_once else None
+        slabs = Slabs(groups, self.fusion, self.outputs, self._thickness())
+        return slabs if place(self._buffers(slabs).values()) < self.unsliced_bytes else None
 
     def _thickness(self) -> int:
         """Of a slab of the output, such that every convolution gets a whole layer of its usual tiles."""
@@ -138,7 +141,8 @@ class Plan:
 
     def prepare(self) -> Run:
         """Take memory and compile kernels, if that is still to do."""
-        arena, scratch = self.program.memory(self.arena_bytes, self.scratch_bytes)
+        scratch_bytes = max(self.scratch_bytes, self.program.threads * ROW_SCRATCH)
+        arena, scratch = self.program.reserve.memory(self.arena_bytes, scratch_bytes)
         if not self._run or self._run.arena is not arena or self._run.scratch is not scratch:
             self._run = None
             self._run = Run(weakref.proxy(self), arena, scratch)  # A cycle would keep an outgrown arena alive.

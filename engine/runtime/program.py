@@ -7,13 +7,15 @@ from math import prod
 import numpy as np
 
 from ..graph.order import ordered
-from ..kernels.memory import aligned, tensor
+from ..kernels.convolution import Transforms
+from ..kernels.memory import tensor
 from ..ops import Node, Region
 from ..ops.layout import Assemble
 from ..ops.node import Constant, Number, Variable, whole
 from ..ops.pointwise import apply
 from .plan import Plan
 from .profile import Profile
+from .reserve import Reserve
 from .settings import Settings
 
 
@@ -30,6 +32,7 @@ class Program:
         settings: Settings | None = None,
         reads: Mapping[str, np.ndarray] | None = None,
         writes: Mapping[str, np.ndarray] | None = None,
+        reserve: Reserve | None = None,
     ) -> None:
         self.settings = settings or Settings()
         self.vectors, self.threads, self.profile = self.settings.vectors, self.settings.cores, Profile()
@@ -38,8 +41,8 @@ class Program:
         self.targets = {self.outputs[name]: array for name, array in writes.items()}
         order = ordered(self.outputs.values())
         self.given = {x: reads[x.op.name] for x in order if isinstance(x.op, Variable) and x.op.name in reads}
-        self.constants: dict[Node, dict[object, np.ndarray]] = {}  # With what kernels have derived from each.
-        self._arena = self._scratch = aligned(0)
+        self.constants: dict[Node, Transforms] = {}  # With what kernels have derived from each.
+        self.reserve = reserve or Reserve()
         self._fold(order)
 
     def _fold(self, order: list[Node]) -> None:
@@ -51,24 +54,15 @@ class Program:
                 fixed.add(node)
         fixed -= set(self.outputs.values())
         edge = dict.fromkeys(x for node in order if node not in fixed for x in node.inputs if x in fixed)
-        for node in order:
-            if isinstance(node.op, Constant):
-                self.given[node] = tensor(node.shape, self.vectors)
-                self.given[node][...] = node.op.value
+        values = {node: node.op.value for node in order if isinstance(node.op, Constant)}
+        for node, held in zip(values, self.reserve.constants(list(values.values()), self.vectors), strict=True):
+            self.given[node], self.constants[node] = held
         derived = {f"constant {i}": (apply("copy", x), whole(x.shape)) for i, x in enumerate(edge) if x.inputs}
         if derived:
             targets = {node: tensor(node.shape, self.vectors) for node, _ in derived.values()}
             Plan(self, derived, targets).run({})
             self.given |= {node.inputs[0]: array for node, array in targets.items()}
-        self.constants = {node: {} for node in edge}
-
-    def memory(self, arena: int, scratch: int) -> tuple[np.ndarray, np.ndarray]:
-        """Memory of at least these sizes. Pages that no plan touches cost nothing, so it grows generously."""
-        if len(self._arena) < arena:
-            self._arena = aligned(arena * 3 // 2)
-        if len(self._scratch) < max(scratch, 1):
-            self._scratch = aligned(scratch * 3 // 2 + (self.threads << 18))
-        return self._arena, self._scratch
+        self.constants = {node: {} for node in edge} | self.constants
 
     def plan(self, regions: Mapping[str, Region] | None = None) -> Plan:
         """A plan for these regions of these outputs, or for the whole of all."""

@@ -106,7 +106,7 @@ def time_layers(order: Order) -> list[Timing]:
         for i, layouts in enumerate(zip(seconds[::2], seconds[1::2], strict=False)):
             timings[i] = replace(timings[i], beside="PyTorch", other=min(layouts))
     elif rows:
-        log.info("To see PyTorch's times beside the layers: pip install 'znn[peers]'")
+        log.info("To see PyTorch's times beside the layers, run in znn's folder: pip install '.[peers]'")
     advance("Timing layers", len(rows), len(rows))
     return timings
 
