@@ -5,7 +5,7 @@ image = normalized(volume, intensities)      # a float32 Volume that refuses NaN
 intensities.summary                          # what a model keeps, for `warn_of_drift`
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import isfinite
@@ -67,13 +67,15 @@ def measure(volume: Volume, rule: str = DEFAULT_RULE) -> Intensities:
     )
 
 
-def normalized(volume: Volume, intensities: Intensities, dtype: DTypeLike = "float32") -> Volume:
+def normalized(
+    volume: Volume, intensities: Intensities, dtype: DTypeLike = "float32", empty: Callable[..., np.ndarray] = np.empty
+) -> Volume:
     """The volume as a network sees it. Reading a NaN or infinite voxel from it raises an InputError."""
     centre, scale = (each[..., None, None].astype(dtype) for each in (intensities.centre, 1 / intensities.spread))
 
     def fetch(box: Box) -> np.ndarray:
-        sections = box.slices[0]
-        voxels = np.subtract(volume.fetch(box), centre[:, sections], dtype=dtype)
+        sections, voxels = box.slices[0], empty((volume.shape[0], *box.shape), dtype)
+        np.subtract(volume.fetch(box), centre[:, sections], out=voxels, dtype=dtype)
         voxels *= scale[:, sections]
         return check_finite(voxels, volume.name, box) if volume.dtype.kind == "f" else voxels
 

@@ -29,10 +29,11 @@ def tiled(image, voxels, path):
     return box
 
 
-def measure(box, *words):
+def measure(box, *words, cores=None):
     """Run a command, print what it took, and return its seconds for each voxel."""
     words = ["znn", *map(str, words)]
-    began, process = time.monotonic(), subprocess.Popen(words)
+    given = cores and (lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores]))
+    began, process = time.monotonic(), subprocess.Popen(words, preexec_fn=given)
     _, status, usage = os.wait4(process.pid, 0)
     seconds, peak = time.monotonic() - began, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     if status:
@@ -66,7 +67,9 @@ def overhead(model, image, voxels):
 
 def workers(model, image, voxels):
     box, words = tiled(image, voxels / 5, "fifth.h5"), ("infer", model, "fifth.h5")
-    one, two = (measure(box, *words, f"{n}.zarr", "--workers", n, "--threads", 1) for n in (1, 2))
+    each = ("--threads", 1, "--memory", "6GB")
+    # A lone worker is held to one core. Else its compression would run on an idle one.
+    one, two = (measure(box, *words, f"{n}.zarr", "--workers", n, *each, cores=n) for n in (1, 2))
     print(f"Two one-core workers reach {one / two:.2f} times the throughput of one")
     print(f"A task that does nothing takes {message_seconds() * 1e3:.1f} ms")
 

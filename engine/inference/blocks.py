@@ -17,6 +17,7 @@ from ...datasets.spool import spooled
 from ...datasets.volume import Volume
 from ..errors import InputError
 from ..networks.model import Model
+from ..runtime.lender import Lender
 from ..runtime.reserve import Reserve
 from ..runtime.settings import Settings
 from .blended import Blended
@@ -68,7 +69,7 @@ class Blocks:
 
     @cached_property
     def _image(self) -> Volume:
-        return normalized(spooled(self.volume, self.folder), self.intensities, self.options.dtype)
+        return normalized(spooled(self.volume, self.folder), self.intensities, self.options.dtype, Lender())
 
     def task(self, box: Box) -> Task:
         """Reads the input and its checksum. Computes that checksum and the voxels, or None if none is wanted."""
@@ -114,13 +115,13 @@ def _checksum(voxels: np.ndarray | list, value: int = 0) -> int:
 
 
 def _stored(voxels: np.ndarray, box: Box, options: Options) -> np.ndarray:
-    """A stretch at a time, so that all passes but the first find it in the cache."""
-    stored = np.empty(voxels.shape, np.uint8) if options.uint8 else voxels
-    source, target = voxels.reshape(-1), stored.reshape(-1)
+    """A stretch at a time, so that all passes but the first find it in the cache. Bytes overwrite their floats."""
+    source = np.ascontiguousarray(voxels).reshape(-1)
+    target = source.view(np.uint8)[: len(source)] if options.uint8 else source
     for start in range(0, voxels.size, _STRETCH):
         part = source[start : start + _STRETCH]
         if not (isfinite(part.min()) and isfinite(part.max())):
             raise InputError(f"The network overflowed at {box}. Check --normalize, and look for extreme voxels there.")
         if options.uint8:
             target[start : start + _STRETCH] = part * 255 + 0.5
-    return stored
+    return target.reshape(voxels.shape)

@@ -142,10 +142,10 @@ class Job:
         return tiling
 
     def _voxel_bytes(self) -> tuple[float, float]:
-        """For all copies of an input voxel, and of an output voxel. Here, a reader and a writer each hold a tile too."""
+        """For all copies of an input voxel, and of an output voxel. A local run has two tiles in hand at once."""
         network, item, tiles = self.model.network, np.dtype(self.options.dtype).itemsize, 2 - self.crew.is_cluster
         working = 0 if isinstance(self.predictor, Exact) else 1.5  # Other predictors join or resample what it gives.
-        output = item * (tiles + working + bool(self.mask)) + self.options.uint8
+        output = item * (tiles + working + bool(self.mask))
         inputs = item * (tiles + 1) + self.volume.dtype.itemsize
         return inputs * network.input_channels, output * network.output_channels + 2 * bool(self.mask)
 

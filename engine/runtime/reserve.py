@@ -7,6 +7,7 @@ import numpy as np
 from ..kernels.convolution import Transforms
 from ..kernels.machine import Vectors
 from ..kernels.memory import aligned, tensor
+from .lender import Lender
 
 
 class Reserve:
@@ -14,6 +15,7 @@ class Reserve:
 
     def __init__(self) -> None:
         self._arena = self._scratch = aligned(0)
+        self.results = Lender()
         self._constants: dict[int, tuple[np.ndarray, np.ndarray, Transforms]] = {}
 
     def memory(self, arena: int, scratch: int) -> tuple[np.ndarray, np.ndarray]:
@@ -29,6 +31,7 @@ class Reserve:
         large = len(self._arena) + len(self._scratch) > limit
         if large:
             self._arena = self._scratch = aligned(0)
+            self.results = Lender()
         return large
 
     def constants(self, values: Sequence[np.ndarray], vectors: Vectors) -> list[tuple[np.ndarray, Transforms]]:

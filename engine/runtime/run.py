@@ -32,7 +32,8 @@ class Run:
     def __call__(self, feeds: Mapping[str, np.ndarray | float]) -> dict[str, np.ndarray]:
         plan, program = self._plan, self._plan.program
         given = {node: self._checked(node, name, feeds[name]) for node, name in plan.feeds.items()}
-        results = {name: np.empty(extent(plan.regions[x]), plan.vectors.dtype) for name, x in plan.results.items()}
+        empty = program.reserve.results
+        results = {name: empty(extent(plan.regions[x]), plan.vectors.dtype) for name, x in plan.results.items()}
         seconds = Counter[Group]()
         for step, lowering in zip(plan.steps, self._lowerings, strict=True):
             for node, places in step.moves.items():
