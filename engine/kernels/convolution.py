@@ -81,15 +81,15 @@ class _Builder:
         """Tasks that put the weights where the products want them."""
         if not self.s.direct:
             return [self.weights_task(buffer, address(weights), strides(weights), transform=self.transform("weights"))]
-        tasks = []
+        moves = []
         for phase in (phase for phase in phases(self.s) if len(phase.depth)):
             part = weights[:, :, *phase.taps]
             stored = self.workspace.at(buffer, (*part.shape[2:], len(part), self.s.result_voxel // part.itemsize))
-            tasks += copy([(part, stored.transpose(3, 4, 0, 1, 2)[:, : part.shape[1]])], self.workspace, exact=False)
+            moves.append((part, stored.transpose(3, 4, 0, 1, 2)[:, : part.shape[1]]))
             buffer += stored.nbytes
-        return tasks
+        return copy(moves, self.workspace, exact=False)
 
-    def value(self, weights: np.ndarray, sink: Sink, kept: Transforms | None) -> None:
+    def value(self, weights: np.ndarray, sink: Sink, kept: Transforms | None, slots: int) -> None:
         s, workspace, size = self.s, self.workspace, self.s.vectors.size
         if kept is None:
             self.set(weights=self.areas["weights"])
@@ -110,7 +110,7 @@ class _Builder:
         self.set(out=self.side("results"), leave=self.transform("partner", back=True), vectors=s.panels[-1].stop)
         z, y, x = dense_steps(s.tile, s.result_voxel if s.direct else size)
         self.set(tile_z=z, tile_y=y, tile_x=x, tile_vector=size if s.direct else prod(s.tile) * size)
-        code, table, totals = sink.bind(workspace, workspace.slots, self.gaps, 2 * s.tile[2])
+        code, table, totals = sink.bind(workspace, slots, self.gaps, 2 * s.tile[2])
         self.set(sink=code, table=table)
         self.after += totals
 
@@ -148,7 +148,7 @@ def convolve(
     tiles, block = len(source[0]) * prod(map(len, tables)), schedule.block
     items = min(-(-tiles // block), schedule.sum_sets or workspace.slots)
     if value:
-        build.value(*value)
+        build.value(*value, min(block, workspace.slots) if schedule.shared else items)
     if gradient:
         build.gradient(*gradient, items)
     job, tasks = workspace.record(JOB, **build.fields), []

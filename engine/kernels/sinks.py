@@ -15,6 +15,7 @@ from .pointwise import Step, sink
 from .threads import Task
 
 _FAR_LARGER_THAN_CACHE = 24 << 20
+_SUMS_WORTH_SHARING = 1 << 12
 
 
 @cache
@@ -22,12 +23,13 @@ def _collector(dtype: np.dtype) -> int:
     doubles = np.dtype(np.float64)
 
     def collect(block: int) -> None:
-        job = words(words(block)[0])
-        out, sums, slots, size = view(job[0], dtype), view(job[1], doubles), job[2], job[3]
+        """Each item has a row of the job: where some totals go, their first slot, the slots, their step, how many."""
+        job = words(words(block)[0] + 40 * words(block)[1])
+        out, sums, slots, step, size = view(job[0], dtype), view(job[1], doubles), job[2], job[3], job[4]
         for slot in range(1, slots):
             for i in range(size):
-                sums[i] += sums[slot * size + i]
-                sums[slot * size + i] = 0
+                sums[i] += sums[slot * step + i]
+                sums[slot * step + i] = 0
         for i in range(size):
             out[i], sums[i] = sums[i], 0
 
@@ -80,12 +82,17 @@ class Sink:
         Each slot has totals of its own, in float64, and must see the same boxes in the same order in every run.
         """
         rows = [[workspace.hold(array), 0, *strides(array)] for array in self.arrays]
-        finish = []
+        jobs = []
         for index in self.used_by("total"):
             out, width = self.arrays[index], self.count * self.vectors.lanes
             sums = np.zeros((slots, len(out), width))
             rows[index] = [workspace.hold(sums), sums.strides[0], sums.strides[1] * (len(out) > 1), 0, 0, 0]
-            job = workspace.table([address(out), address(sums), slots, sums[0].size])
-            finish.append(Task(_collector(out.dtype), job, 1))
+            size = sums[0].size
+            run = max(_SUMS_WORTH_SHARING // slots // LINE, 1) * LINE
+            jobs += [
+                (address(out) + i * out.itemsize, address(sums) + i * 8, slots, size, min(run, size - i))
+                for i in range(0, size, run)
+            ]
+        finish = [Task(_collector(np.dtype(self.vectors.dtype)), workspace.table(jobs), len(jobs))] if jobs else []
         header = [self.count, *spacing, ahead, self._passes_cache()]
         return self._code(), workspace.table([*header, *(word for row in rows for word in row)]), finish

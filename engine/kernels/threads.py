@@ -152,6 +152,7 @@ _POOLS = _Pools()
 
 class TaskList:
     def __init__(self, tasks: Sequence[Task], threads: int) -> None:
+        self.tasks = tasks
         self._table = np.array([(*task[:3], *task.extra) for task in tasks], np.int64)
         self._counters = aligned(len(tasks) * _COUNTERS * 8).view(np.int64).reshape(-1, _COUNTERS)
         self._header = np.array([address(self._table), len(tasks), address(self._counters)], np.int64)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import product
-from math import log2, prod
+from math import ceil, log2, prod
 
 from ..kernels.gemm import tile_rows
 from ..kernels.lines import menu, span
@@ -17,7 +17,7 @@ from ..kernels.stencil import Stencil
 
 HERTZ = 4e9
 _USUAL_CUBE, _USUAL_PLANE, _USUAL_THREADS = (48, 48, 48), (2, 240, 240), 2
-MOST_WORKSPACE = 1 << 29
+MOST_WORKSPACE, WORKSPACE_FOR_A_THREAD = 480 << 20, 16 << 20
 # Points on the axes that have a kernel. A transform of 6 points multiplies rounding error by 2.9, one of 8 by 6.8 and
 # one of 10 by 18.5. These keep a layer within about 2e-5 of its largest output. So does 8 by 10 on wider kernels.
 WINOGRAD_SIZES: dict[int, list[tuple[int, ...]]] = {
@@ -67,8 +67,9 @@ def _direct_groups(problem: Problem) -> Iterator[tuple[int, ...]]:
 def blocks(one: Schedule) -> Iterator[Schedule]:
     """A schedule with each sensible size of block: whole register tiles, in shares as even as can be."""
     rows = tile_rows(one.vectors, len(one.panels[-1]), one.width)
-    for shared, multiples in ((False, (1, 2, 3, 4, 6, 12)), (True, (2, 4, 8, 16, 32))):
+    for shared, multiples in ((False, [1, 2, 3, 4, 6, 12]), (True, [2, 4, 8, 16, 32])):
         share = one.tiles if shared else -(-one.tiles // one.threads)
+        multiples += (-(-one.threads // rows), -(-2 * one.threads // rows)) * shared
         even = (-(-share // -(-share // (rows * multiple))) for multiple in multiples)
         for block in dict.fromkeys(min(-(-size // rows) * rows, share) for size in even):
             yield replace(one, block=block, shared=shared)
@@ -144,12 +145,23 @@ def _traffic(s: Schedule, blocks: int, changing: int) -> dict[str, float]:
     return {name: size / LINE for name, size in lines.items()}
 
 
+def _shares(items: float, threads: int) -> float:
+    return items / ceil(items / threads)
+
+
 def work(s: Schedule) -> dict[str, float]:
     """What a schedule gives its busiest thread to do, in the units that `CYCLES` prices."""
     blocks, changing = -(-s.tiles // s.block), (s.problem.value and not s.problem.constant) + s.problem.gradient
-    shares = s.threads if s.shared else blocks / -(-blocks // s.threads)
-    amounts = _products(s, blocks) | _transforms(s, changing) | _traffic(s, blocks, changing)
-    return {name: amount / shares for name, amount in amounts.items()} | {"barrier": 3 * blocks * s.shared}
+    transforms = _transforms(s, changing)
+    amounts = _products(s, blocks) | transforms | _traffic(s, blocks, changing)
+    # All threads share the tiles of one block, and then its points. Or else they share the blocks.
+    by_tile, by_point = (
+        _shares(n, s.threads) for n in ((s.tiles / blocks, s.points) if s.shared else (blocks, blocks))
+    )
+    own = {
+        name: amount / (by_tile if name in (*transforms, "voxels") else by_point) for name, amount in amounts.items()
+    }
+    return own | {"barrier": 3 * blocks * s.shared}
 
 
 # Cycles for each unit of `work`: a least-squares fit to timings of 1,200 schedules of 90 layers on an AMD Zen 5.
@@ -165,7 +177,10 @@ def seconds(schedule: Schedule) -> float:
 
 
 def _cheapest(schedules: Iterable[Schedule]) -> Schedule:
-    return min(schedules, key=lambda s: (max(s.weights_bytes + sum(s.areas.values()), MOST_WORKSPACE), seconds(s)))
+    def excess(s: Schedule) -> int:
+        return max(s.weights_bytes + sum(s.areas.values()) - MOST_WORKSPACE - WORKSPACE_FOR_A_THREAD * s.threads, 0)
+
+    return min(schedules, key=lambda s: (excess(s), seconds(s)))
 
 
 @lru_cache(4096)

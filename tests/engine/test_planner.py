@@ -184,6 +184,16 @@ def test_gradients_repeat_bit_for_bit_and_agree_across_thread_counts(threads):
         assert_close(first[name], alone[name], 1e-3)
 
 
+@pytest.mark.parametrize(
+    ("channels", "taps", "side"), [(16, 3, 40), (32, 3, 20), (64, 3, 12), (16, 1, 24), (1, 3, 24), (80, 7, 100)]
+)
+def test_64_threads_all_get_a_share(channels, taps, side):
+    x = ops.variable("x", (1, channels, *[side + taps - 1] * 3))
+    y = ops.conv(x, ops.constant(np.ones((channels, max(channels, 16), *[taps] * 3))))
+    (schedule,) = Program({"y": y}, Settings(threads=64)).plan().schedules.values()
+    assert (schedule.block if schedule.shared else -(-schedule.tiles // schedule.block)) >= 24
+
+
 STEPS = st.tuples(st.sampled_from(["add", "multiply", "tanh", "centre", "shift", "mix"]), *[st.integers(0, 99)] * 2)
 
 
