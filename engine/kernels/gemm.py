@@ -4,8 +4,10 @@
 
 A is read through two tables of byte offsets. So it can be a block of transformed tiles, its transpose, or the windows
 of a direct convolution, with no copy. B and C are a few vectors wide, and a few rows of C stay in registers.
-With complex numbers, each vector is followed by its imaginary part, and B is conjugated.
 """
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,76 +19,165 @@ STREAMS = ("weights_rate", "tiles_rate", "tensor_rate")  # Bytes that each prefe
 PRODUCT = record(f"code b c a_rows a_depth c_rows b_step rows steps next_weights next_tiles {' '.join(STREAMS)}")
 _MOST_ROWS = 8  # Each needs an address register.
 
-
-def tile_rows(vectors: Vectors, columns: int, width: int) -> int:
-    """Rows of C that fit in registers beside one row of B and one value of A."""
-    return min((vectors.registers - (columns + 1) * width) // (columns * width), _MOST_ROWS)
+Rows = Callable[[int, int], Vec]  # Loads B at a depth and a vector.
 
 
-def panels(vectors: Vectors, count: int, width: int) -> list[range]:
-    """Split `count` vectors into the fewest, evenest panels that leave room for four rows."""
-    widest = max(columns for columns in range(1, 5) if tile_rows(vectors, columns, width) >= 4)
+@dataclass(frozen=True)
+class Real:
+    """How a row of C is summed: a number of A in every lane, times each vector of B.
+
+    Each step of the depth table stands for a `run` of adjacent numbers of A.
+    """
+
+    columns: int
+    run: int = 1
+    width = 1  # Vectors of B and C for each column.
+    sums = 1  # Registers for each column, in each row and for B.
+
+    @property
+    def stride(self) -> int:
+        """Numbers of the run that go together."""
+        return 1
+
+    def rows(self, vectors: Vectors) -> int:
+        """Of C, that fit in registers beside one row of B and a value of A."""
+        each = self.columns * self.sums
+        return min((vectors.registers - each - self.width) // each, _MOST_ROWS)
+
+    @property
+    def prefetches(self) -> tuple[int, int, int]:
+        """The lines that each step of the inner loop asks for, in each of three streams."""
+        return -(-self.columns * self.width * self.run // 2), -(-self.run * self.width // 4), -(-self.run // 2)
+
+    def right(self, b: Rows) -> list[Vec]:
+        return [b(0, j) for j in range(self.columns)]
+
+    def left(self, code: Code, a: Int, offset: Int) -> Iterable[Vec]:
+        """What each of `right` is multiplied by."""
+        return [code.splat(a, offset)] * self.columns
+
+    def results(self, sums: list[Vec]) -> list[Vec]:
+        return sums
+
+
+class Diagonal(Real):
+    """A is as wide as B, and they meet lane by lane."""
+
+    def left(self, code: Code, a: Int, offset: Int) -> list[Vec]:
+        return [code.load(a + offset, j * code.vectors.size) for j in range(self.columns)]
+
+
+class Complex(Real):
+    """Each vector is followed by its imaginary part, and B is conjugated. Gauss's way takes three products, not four."""
+
+    width, sums = 2, 3
+
+    def right(self, b: Rows) -> list[Vec]:
+        numbers = [(b(0, 2 * j), b(0, 2 * j + 1)) for j in range(self.columns)]
+        return [*(re + im for re, im in numbers), *(im - re for re, im in numbers), *(re for re, _ in numbers)]
+
+    def left(self, code: Code, a: Int, offset: Int) -> Iterator[Vec]:
+        re, im = code.splat(a, offset), code.splat(a, offset + code.vectors.size)
+        yield from [re] * self.columns + [im] * self.columns
+        yield from [re.opaque() + im] * self.columns  # Last, so that it can take the register of one of them.
+
+    def results(self, sums: list[Vec]) -> list[Vec]:
+        return [part for j in range(self.columns) for a, b, c in [sums[j :: self.columns]] for part in (c + b, c - a)]
+
+
+class Paired(Real):
+    """One column would wait on its loads of A. So even and odd lanes take a number each, and then change places."""
+
+    sums = 2
+
+    @property
+    def stride(self) -> int:
+        return 2
+
+    @property
+    def prefetches(self) -> tuple[int, int, int]:
+        return -(-self.run // 4), -(-self.run // 8), -(-self.run // 4)
+
+    def right(self, b: Rows) -> list[Vec]:
+        even, odd = b(0, 0), b(1, 0)
+        lanes = range(even.code.vectors.lanes)
+        return [
+            even.code.shuffle(even.value, [(i ^ flip) + i % 2 * len(lanes) for i in lanes], odd.value)
+            for flip in (0, 1)
+        ]
+
+    def left(self, code: Code, a: Int, offset: Int) -> list[Vec]:
+        return [code.repeated(a, offset, 2)] * 2
+
+    def results(self, sums: list[Vec]) -> list[Vec]:
+        code = sums[0].code
+        return [sums[0] + code.shuffle(sums[1].value, [i ^ 1 for i in range(code.vectors.lanes)])]
+
+
+class Folded(Real):
+    """B is so narrow that a run of its rows makes one vector. One multiply-add does a whole step."""
+
+    @property
+    def stride(self) -> int:
+        return self.run
+
+    def left(self, code: Code, a: Int, offset: Int) -> list[Vec]:
+        return [code.splat(a, offset, self.run)]
+
+    def results(self, sums: list[Vec]) -> list[Vec]:
+        code = sums[0].code
+        narrow = code.with_vectors(code.vectors.narrowed(code.vectors.lanes // self.run))
+        return [narrow.shuffle(sums[0].folded(self.run).value, range(narrow.vectors.lanes))]
+
+
+def panels(vectors: Vectors, count: int, form: type[Real]) -> list[range]:
+    """Split `count` vectors into the fewest, evenest panels whose sums are enough to keep the multipliers busy."""
+    rows = {columns: form(columns).rows(vectors) for columns in range(1, 5)}
+    widest = max((columns for columns, n in rows.items() if n > 1 and n * columns * form.sums >= 12), default=1)
     number = -(-count // widest)
     return [range(count * i // number, count * (i + 1) // number) for i in range(number)]
 
 
 def row_table(offsets: np.ndarray) -> np.ndarray:
     """A tile's rows past the end repeat the last row, and store its values again."""
-    return np.pad(offsets, (0, _MOST_ROWS), "edge")
-
-
-def prefetches(columns: int, width: int, run: int) -> tuple[int, int, int]:
-    """The lines that each step of the inner loop asks for, in each of three streams."""
-    return -(-columns * width * run // 2), -(-run * width // 4), -(-run // 2)
+    return np.concatenate([offsets, offsets[-1:].repeat(_MOST_ROWS)])
 
 
 @traced
-def gemm(code: Code, columns: int, width: int, run: int, folded: bool, diagonal: bool) -> None:
-    """Takes (product, a, b, c, rows, steps, accumulate), then the starts of three streams to prefetch.
-
-    Each step of the depth table stands for `run` adjacent numbers of A. If B is so narrow that those rows of it make
-    one vector, they are `folded`: one multiply-add does the whole step, and the parts are added up at the end.
-    If it is `diagonal`, A too is as many vectors wide, and they are multiplied lane by lane.
-    """
+def gemm(code: Code, form: Real) -> None:
+    """Takes (product, a, b, c, rows, steps, accumulate), then the starts of three streams to prefetch."""
     product, a, b, c, rows, steps, accumulate, *streams = code.arguments.words(10)
     names = ("a_rows", "a_depth", "c_rows", "b_step", *STREAMS)
     a_rows, a_depth, c_rows, b_step, *rates = (product.field(PRODUCT, name) for name in names)
-    size, most = code.vectors.size, tile_rows(code.vectors, columns, width)
+    size, most = code.vectors.size, form.rows(code.vectors)
     cursors = [Cell(start) for start in streams]
 
-    def update(sums: list[list[Cell]], starts: list[Int], offset: Int, row: list[Vec]) -> None:
+    def update(sums: list[list[Cell]], starts: list[Int], offset: Int, row: Int) -> None:
+        right = form.right(lambda depth, j: code.load(row + depth * b_step, j * size))
         for start, cells in zip(starts, sums, strict=True):
-            for part in range(width):
-                number = code.splat(start, offset + part * size, run if folded else 1)
-                for j, cell in enumerate(cells):
-                    value = code.load(start + offset, j * size) if diagonal else number
-                    signed = -value if j % width > part else value
-                    cell.set(signed.llvm("fmuladd", row[j ^ part], cell.get()))
-                code.keep_order([cell.get() for cell in cells])
+            for cell, x, y in zip(cells, form.left(code, start, offset), right, strict=True):
+                cell.set(x.llvm("fmuladd", y, cell.get()).opaque())
 
     def tile(first: Int, height: int) -> None:
         starts = [a + a_rows.word(first + i) for i in range(height)]
-        sums = [[Cell(code.vec(0)) for _ in range(columns * width)] for _ in starts]
+        sums = [[Cell(code.vec(0)) for _ in range(form.columns * form.sums)] for _ in starts]
         for step in code.range(steps):
             offset = a_depth.word(step)
-            for k in range(1 if folded else run):
-                row = [code.load(b + (step * run + k) * b_step, j * size) for j in range(columns * width)]
-                update(sums, starts, offset + k * code.vectors.item, row)
-            for cursor, rate, lines in zip(cursors, rates, prefetches(columns, width, run), strict=True):
+            for k in range(0, form.run, form.stride):
+                update(sums, starts, offset + k * code.vectors.item, b + (step * form.run + k) * b_step)
+            for cursor, rate, lines in zip(cursors, rates, form.prefetches, strict=True):
                 for line in range(lines):
                     cursor.get().prefetch(line * LINE)
                 cursor.set(cursor.get() + rate)
-        if folded:
-            narrow = code.with_vectors(code.vectors.narrowed(code.vectors.lanes // run))
-            for i, (cell,) in enumerate(sums):
-                result = narrow.shuffle(cell.get().folded(run).value, range(narrow.vectors.lanes))
-                result.store(c + c_rows.word(first + i))
-            return
-        targets = [c + c_rows.word(first + i) for i in range(height)]
-        places = [(cell, at, j * size) for at, cells in zip(targets, sums, strict=True) for j, cell in enumerate(cells)]
+        places = [
+            (Cell(value), at, j * size)
+            for i, cells in enumerate(sums)
+            for at in [c + c_rows.word(first + i)]
+            for j, value in enumerate(form.results([cell.get() for cell in cells]))
+        ]
         with code.when(accumulate > 0):
             for cell, at, shift in places:
-                cell.set(cell.get() + code.load(at, shift))
+                cell.set(cell.get() + cell.code.load(at, shift))
         for cell, at, shift in places:
             cell.get().store(at, shift)
 

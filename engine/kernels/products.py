@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .gemm import PRODUCT, STREAMS, gemm, prefetches, row_table, tile_rows
+from .gemm import PRODUCT, STREAMS, Folded, Paired, Real, gemm, row_table
 from .machine import LINE, SHARED_CACHE_SHARE
 from .memory import Workspace, address, strides
 from .schedule import Schedule
@@ -63,33 +63,41 @@ def panel_place(s: Schedule, panel: range) -> tuple[int, int]:
 
 
 def _product(
-    s: Schedule, workspace: Workspace, panel: range, phase: Phase, run: int, ahead: Sequence[int], **fields: int
+    s: Schedule, workspace: Workspace, panel: range, phase: Phase, form: Real, ahead: Sequence[int], **fields: int
 ) -> list[int]:
     """A row of `PRODUCT`. Each stream prefetches its bytes of `ahead`, evenly over the product of a whole block."""
-    steps = max(-(-len(phase.rows) // tile_rows(s.vectors, len(panel), s.width)) * len(phase.depth) // run, 1)
-    for name, size, lines in zip(STREAMS, ahead, prefetches(len(panel), s.width, run), strict=True):
+    steps = max(-(-len(phase.rows) // form.rows(s.vectors)) * len(phase.depth) // form.run, 1)
+    for name, size, lines in zip(STREAMS, ahead, form.prefetches, strict=True):
         fields[name] = min(-(-size // steps), lines * LINE)
     fields["a_rows"], fields["c_rows"] = (workspace.table(row_table(rows)) for rows in (phase.rows, phase.results))
-    folded = run == s.fold > 1
-    vectors = s.vectors.narrowed(run * s.result_voxel // s.vectors.item) if folded else s.vectors
-    fields["a_depth"] = workspace.table(phase.depth[::run] + s.problem.depthwise * panel.start * s.item)
-    fields["code"] = gemm(vectors, len(panel), s.width, run, folded, s.problem.depthwise)
+    fields["a_depth"] = workspace.table(phase.depth[:: form.run] + s.problem.depthwise * panel.start * s.item)
+    folded = isinstance(form, Folded)
+    fields["code"] = gemm(
+        s.vectors.narrowed(form.run * s.result_voxel // s.vectors.item) if folded else s.vectors, form
+    )
     return [fields.get(name, 0) for name in PRODUCT.names or ()]
+
+
+def _value_form(s: Schedule, panel: range) -> Real:
+    if s.fold > 1:
+        return Folded(1, s.fold)
+    if s.form is Real and len(panel) == 1 and s.adjacent > 1 and s.vectors.item == 4:
+        return Paired(1, min(s.adjacent, 8))
+    return s.form(len(panel), min(s.adjacent, 4))
 
 
 def value_products(s: Schedule, workspace: Workspace, fresh: int) -> list[list[int]]:
     """Results from source and weights. Each product also fetches its share of `fresh` bytes of the tensors."""
     products: list[list[int]] = []
-    run = s.fold if s.fold > 1 else min(s.adjacent, 4)
     start, share = 0, 0 if s.direct else s.block * s.rows[0] // len(s.panels)
     for phase in phases(s):
         for panel in s.panels:
-            offset, step = panel_place(s, panel)
+            (offset, step), form = panel_place(s, panel), _value_form(s, panel)
             size = 0 if s.direct else len(phase.depth) * step
             fields = {"b": start + offset, "b_step": s.result_voxel if s.direct else step, "c": panel.start * s.item}
-            fields |= {"rows": len(phase.rows) // s.block, "steps": len(phase.depth) // run}
+            fields |= {"rows": len(phase.rows) // s.block, "steps": len(phase.depth) // form.run}
             fields |= {"next_weights": size, "next_tiles": len(products) * share}
-            products.append(_product(s, workspace, panel, phase, run, (size, share, fresh), **fields))
+            products.append(_product(s, workspace, panel, phase, form, (size, share, fresh), **fields))
         start += len(phase.depth) * s.result_voxel
     return products
 
@@ -106,7 +114,7 @@ def gradient_products(s: Schedule, workspace: Workspace, fresh: int) -> list[lis
         fields |= {"rows": len(rows), "steps": len(phase.rows) // s.block}
         fields |= {"next_weights": size, "next_tiles": len(products) * share}
         transposed = Phase(rows, phase.rows, np.arange(len(rows)) * step, ())
-        products.append(_product(s, workspace, panel, transposed, 1, (size, share, fresh), **fields))
+        products.append(_product(s, workspace, panel, transposed, s.form(len(panel)), (size, share, fresh), **fields))
     return products
 
 

@@ -6,7 +6,7 @@ from itertools import accumulate
 from math import gcd, prod
 
 from .circuits import dense_parts
-from .gemm import panels
+from .gemm import Complex, Diagonal, Real, panels
 from .machine import LINE, Vectors
 from .memory import rounded
 from .stencil import Pattern, Stencil
@@ -73,7 +73,12 @@ class Schedule:
     @property
     def width(self) -> int:
         """Real numbers in a value."""
-        return 2 if self.algorithm == "fft" else 1
+        return self.form.width
+
+    @property
+    def form(self) -> type[Real]:
+        """Of the products."""
+        return Complex if self.algorithm == "fft" else Diagonal if self.problem.depthwise else Real
 
     @cached_property
     def window(self) -> tuple[int, ...]:
@@ -103,7 +108,7 @@ class Schedule:
 
     @cached_property
     def panels(self) -> list[range]:
-        return panels(self.vectors, self.vectors.count(self.problem.out[1]), self.width)
+        return panels(self.vectors, self.vectors.count(self.problem.out[1]), self.form)
 
     @property
     def source_voxel(self) -> int:

@@ -128,6 +128,13 @@ class Vec:
             self.code, builder.select(compare(relation, self.value, vec(other).value), vec(yes).value, vec(no).value)
         )
 
+    def opaque(self) -> Vec:
+        """The same value, made before anything later is loaded. Else LLVM hoists loads, and runs out of registers."""
+        if not REGISTER_CLASS or not 16 <= self.code.vectors.size <= host_vector_bytes():  # It is not one register.
+            return self
+        kind = ir.FunctionType(self.value.type, [self.value.type])
+        return Vec(self.code, self.code.builder.asm(kind, "", f"={REGISTER_CLASS},0,~{{memory}}", [self.value], True))
+
     def folded(self, parts: int) -> Vec:
         """The sum of this many equal parts of the vector, in each part."""
         lanes = self.code.vectors.lanes
@@ -195,6 +202,13 @@ class Code:
         numbers = self.builder.load(address.pointer(ir.VectorType(self.element, count), offset), align=4)
         return self.shuffle(numbers, [lane * count // lanes for lane in range(lanes)])
 
+    def repeated(self, address: Int, offset: Any, count: int) -> Vec:
+        """`count` adjacent numbers, over and over. They are loaded as one, which every CPU can broadcast."""
+        whole = ir.IntType(8 * self.vectors.item * count)
+        numbers = self.builder.load(address.pointer(ir.VectorType(whole, 1), offset), align=4)
+        copies = self.shuffle(numbers, [0] * (self.vectors.lanes // count))
+        return Vec(self, self.builder.bitcast(copies.value, self.kind))
+
     def shuffle(self, value: Any, lanes: Sequence[int], second: Any = None) -> Vec:
         """Lanes of a `second` value are numbered after those of the first."""
         mask = ir.VectorType(I32, len(lanes))(list(lanes))
@@ -214,12 +228,6 @@ class Code:
         loop.operands = (loop, builder.module.add_metadata(["llvm.loop.unroll.disable"]))
         branch.set_metadata("llvm.loop", loop)
         builder.position_at_end(after)
-
-    def keep_order(self, values: Sequence[Vec]) -> None:
-        """Have these values made before anything later is loaded. Else LLVM hoists loads, and runs out of registers."""
-        if REGISTER_CLASS and 16 <= self.vectors.size <= host_vector_bytes():  # Only these are one register.
-            kind, uses = ir.FunctionType(ir.VoidType(), [self.kind] * len(values)), [REGISTER_CLASS] * len(values)
-            self.builder.asm(kind, "", ",".join([*uses, "~{memory}"]), [v.value for v in values], side_effect=True)
 
     def when(self, condition: Int) -> AbstractContextManager[None]:
         return self.builder.if_then(condition.value)

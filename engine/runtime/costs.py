@@ -9,7 +9,6 @@ from functools import lru_cache
 from itertools import product
 from math import ceil, log2, prod
 
-from ..kernels.gemm import tile_rows
 from ..kernels.lines import menu, span
 from ..kernels.machine import LEVEL_1, LINE, SHARED_CACHE_SHARE, Vectors, private_cache_bytes
 from ..kernels.schedule import ALGORITHMS, Problem, Schedule
@@ -66,7 +65,7 @@ def _direct_groups(problem: Problem) -> Iterator[tuple[int, ...]]:
 
 def blocks(one: Schedule) -> Iterator[Schedule]:
     """A schedule with each sensible size of block: whole register tiles, in shares as even as can be."""
-    rows = tile_rows(one.vectors, len(one.panels[-1]), one.width)
+    rows = one.form(len(one.panels[-1])).rows(one.vectors)
     for shared, multiples in ((False, [1, 2, 3, 4, 6, 12]), (True, [2, 4, 8, 16, 32])):
         share = one.tiles if shared else -(-one.tiles // one.threads)
         multiples += (-(-one.threads // rows), -(-2 * one.threads // rows)) * shared
@@ -100,8 +99,8 @@ def _products(s: Schedule, blocks: int) -> dict[str, float]:
     rows = prod(s.tile) if s.direct else s.tiles / blocks
     sums = starts = 0.0
     for panel in s.panels:
-        unit = tile_rows(s.vectors, len(panel), s.width) // 2
-        each = max(len(panel) * s.width**2, s.width * 1.4)  # A panel one vector wide waits on its loads.
+        unit = s.form(len(panel)).rows(s.vectors) // 2
+        each = max(len(panel) * s.form.sums, s.width * 1.4)  # A panel one vector wide waits on its loads.
         for wanted, m, k in ((p.value, rows, depth / s.fold), (p.gradient, depth, rows)):
             padded = -(-m // unit) * unit
             sums += wanted * blocks * s.points * padded * k * each
