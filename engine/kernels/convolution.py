@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from .machine import SHARED_CACHE_SHARE
 from .memory import Workspace, address, aligned, strides
 from .pipeline import ALL, ENTER, JOB, LEAVE, MULTIPLY, SIDE, WEIGHTS, merge_routine, tiles_routine, weights_routine
 from .products import dense_steps, gradient_products, panel_place, phases, upcoming, value_products
@@ -13,12 +14,13 @@ from .rows import copy
 from .schedule import Schedule
 from .sinks import Sink
 from .threads import Task, TaskList
-from .transform import passes
+from .transform import Transform
 
 Parts = Sequence[np.ndarray]  # Tensors whose channels follow one another.
 Transforms = dict[object, np.ndarray]  # Of constant weights, for the last two sizes of tile.
 Value = tuple[np.ndarray, Sink, Transforms | None]
 Gradient = tuple[Parts, Sink]  # The partner, and the way out for the weights' gradient.
+_DISTANT = 3 * SHARED_CACHE_SHARE  # Bytes of transformed tiles for each thread.
 
 
 class _Builder:
@@ -50,7 +52,8 @@ class _Builder:
         if s.direct:
             return 0
         sizes = {"window": s.window, "weights": s.problem.taps, "partner": s.tile}[role]
-        return passes(self.workspace, s.algorithm, role, back, s.problem.patterns, s.groups, sizes, s.grid)
+        code = Transform(s.vectors, s.algorithm, role, s.problem.patterns, back)
+        return self.workspace.table(code.passes(s.groups, sizes, s.grid, s.areas["work"] > _DISTANT * s.threads))
 
     def side(self, name: str, arrays: Parts = ()) -> int:
         """The `source`, the `partner`, or with no arrays the tiles of the `results`."""

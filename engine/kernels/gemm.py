@@ -46,8 +46,8 @@ class Real:
 
     @property
     def prefetches(self) -> tuple[int, int, int]:
-        """The lines that each step of the inner loop asks for, in each of three streams."""
-        return -(-self.columns * self.width * self.run // 2), -(-self.run * self.width // 4), -(-self.run // 2)
+        """The lines that each step of the inner loop asks for, in each of three streams. Real tiles stay near."""
+        return -(-self.columns * self.width * self.run // 2), (self.width - 1) * -(-self.run // 2), -(-self.run // 2)
 
     def right(self, b: Rows) -> list[Vec]:
         return [b(0, j) for j in range(self.columns)]
@@ -68,7 +68,7 @@ class Diagonal(Real):
 
 
 class Complex(Real):
-    """Each vector is followed by its imaginary part, and B is conjugated. Gauss's way takes three products, not four."""
+    """Each vector is followed by its imaginary part, and B is conjugated. It takes three products, as Gauss did."""
 
     width, sums = 2, 3
 
@@ -96,7 +96,7 @@ class Paired(Real):
 
     @property
     def prefetches(self) -> tuple[int, int, int]:
-        return -(-self.run // 4), -(-self.run // 8), -(-self.run // 4)
+        return -(-self.run // 4), 0, -(-self.run // 4)
 
     def right(self, b: Rows) -> list[Vec]:
         even, odd = b(0, 0), b(1, 0)

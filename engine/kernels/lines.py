@@ -2,11 +2,11 @@
 
 The routine holds the circuits of every tile size that its pattern may be given, and picks one when it runs. It takes
 
-    (groups, planes, lines in each; near start, plane, line, value; far start, plane, line, value; ahead)
+    (groups, planes, lines in each, near, far, prefetched)
 
-The near side is that of the tile, and the far side that of the points. Each has a start and three byte steps.
-The first pass on the way in also takes the address of a vector of zeros, and low and high for plane, line and value:
-it reads zeros outside those.
+The near side is that of the tile, and the far side that of the points. Each of the last three is a start and three
+byte steps: from plane to plane, from line to line, and along a line. The first pass on the way in also takes the address
+of a vector of zeros, and low and high for plane, line and value: it reads zeros outside those.
 """
 
 from functools import cache
@@ -46,26 +46,25 @@ def _walk(start: Int, step: Int, count: int) -> list[Int]:
 
 
 @traced
-def lines(code: Code, algorithm: str, role: str, pattern: Pattern, first: bool, back: bool) -> None:
-    groups, planes, count, *steps, ahead, zeros = code.arguments.words(13)
-    bounds, size = [code.arguments.words(2, 13 + 2 * axis) for axis in range(3)], code.vectors.size
+def lines(
+    code: Code, algorithm: str, role: str, pattern: Pattern, first: bool, back: bool, past_cache: bool, level: int
+) -> None:
+    """It prefetches into that `level` of cache, unless that is 0."""
+    (groups, planes, count), zeros, size = code.arguments.words(3), code.arguments.word(15), code.vectors.size
+    walks, bounds = ([code.arguments.words(n, at + n * i) for i in range(3)] for n, at in ((4, 3), (2, 16)))
     reads_tensor = first and not back and role != "weights"
 
     def inside(axis: int, index: Int | int) -> Int:
         return (bounds[axis][0] < index + 1) & (bounds[axis][1] > index)
 
     def run(forward: Circuit, plane: Int, line: Int, ragged: bool) -> None:
-        near, far = (
-            _walk(start + plane * down + line * across, step, values)
-            for (start, down, across, step), values in zip((steps[:4], steps[4:]), forward.sizes, strict=True)
+        near, far, fetched = (
+            _walk(start + plane * down + line * across, step, forward.sizes[side])
+            for (start, down, across, step), side in zip(walks, (0, 1, not first), strict=True)
         )
-        if reads_tensor and algorithm == "fft":
-            for at in near:
-                at.prefetch(ahead)
-        if not first and (algorithm == "fft" or role == "weights"):  # These outgrow the cache.
-            for at in far:
-                for part in range(0, forward.widths[1] * size, LINE):
-                    (at + ahead).prefetch(part)
+        for at in fetched if level else ():
+            for part in range(0, forward.widths[not first] * size, LINE):
+                at.prefetch(part, level)
         if ragged:
             present = inside(0, plane) & inside(1, line)
             near = [(present & inside(2, i)).choose(at, zeros) for i, at in enumerate(near)]
@@ -73,7 +72,7 @@ def lines(code: Code, algorithm: str, role: str, pattern: Pattern, first: bool, 
         wide_in, wide_out = chosen.widths
         inputs = [code.load(source[i // wide_in], i % wide_in * size) for i in range(chosen.inputs)]
         for i, value in enumerate(chosen(inputs, code.vec(0))):
-            value.store(target[i // wide_out], i % wide_out * size)
+            value.store(target[i // wide_out], i % wide_out * size, past_cache)
 
     for choice in menu(algorithm, pattern, first):
         with code.when(groups.equals(choice)):

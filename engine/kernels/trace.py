@@ -24,7 +24,7 @@ class Int:
     """An integer, address or condition that is known only when the code runs."""
 
     def __init__(self, code: Code, value: Any) -> None:
-        self.code, self.value = code, I64(value) if isinstance(value, int) else value
+        self.code, self.value = code, I64(int(value)) if isinstance(value, int) else value
 
     def _with(self, op: str, other: Int | int) -> Int:
         return Int(self.code, getattr(self.code.builder, op)(self.value, self.code.integer(other).value))

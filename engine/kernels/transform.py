@@ -9,14 +9,17 @@ A point's vectors are adjacent, each followed by its imaginary part if it has on
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from .lines import lines
-from .machine import LEVEL_1, LINE
-from .memory import Workspace
+from .machine import LEVEL_1, LINE, Vectors
 from .stencil import Pattern
 from .trace import Code, traced
 
 _LINES_AHEAD = 4
+# The level of cache into which the passes along z, y and x prefetch, if any: going in, and going back.
+# A Winograd tile fits in the first. An FFT's outgrows it, as weights do.
+_PREFETCH = {"winograd": ((0, 0, 1), (0, 1, 0)), "fft": ((2, 0, 2), (2, 0, 0)), "weights": ((2, 2, 0), (2, 2, 0))}
 
 
 def _scratch(sizes: Sequence[int], item: int) -> tuple[int, int, int]:
@@ -31,27 +34,33 @@ def scratch_bytes(sizes: Sequence[int], item: int) -> int:
     return max(sizes[0] * _scratch(sizes, item)[1], LEVEL_1 // 2) + LINE
 
 
-def passes(
-    workspace: Workspace,
-    algorithm: str,
-    role: str,
-    back: bool,
-    patterns: Sequence[Pattern],
-    groups: Sequence[int],
-    sizes: Sequence[int],
-    grid: Sequence[int],
-) -> int:
-    """A table for turning a tile of these `sizes` into a `grid` of points, or back. It starts with the routine."""
-    vectors, flat = workspace.vectors, patterns[0] == Pattern(1, 1, (((0, 0),),))
-    item = vectors.size * (2 if algorithm == "fft" else 1)
-    along = [
-        0 if flat and not axis else lines(vectors, algorithm, role, pattern, axis == 2, back)
-        for axis, pattern in enumerate(patterns)
-    ]
-    row, plane, chunk = _scratch((0, max(sizes[1], grid[1]), grid[2]), item)
-    return workspace.table(
-        [_transform(vectors, flat, back), *along, *groups, *sizes[:2], *grid[1:], item, row, plane, chunk]
-    )
+class Transform(NamedTuple):
+    """The code for one of a convolution's transforms, at every size of tile."""
+
+    vectors: Vectors
+    algorithm: str
+    role: str
+    patterns: Sequence[Pattern]
+    back: bool
+
+    def passes(self, groups: Sequence[int], sizes: Sequence[int], grid: Sequence[int], distant: bool) -> list[int]:
+        """The routine and its table, between a tile of these `sizes` and a `grid` of points.
+
+        The points are `distant` if they will have left the cache before they are read.
+        """
+        flat = self.patterns[0] == Pattern(1, 1, (((0, 0),),))
+        along = [0 if flat else self._pass(0), self._pass(1), self._pass(2)]
+        if self.algorithm == "fft" and self.role != "weights" and not (flat or self.back):
+            along[0] = (along[0], self._pass(0, past_cache=True))[distant]  # Both, so that no size compiles more.
+        item = self.vectors.size * (2 if self.algorithm == "fft" else 1)
+        scratch = _scratch((0, max(sizes[1], grid[1]), grid[2]), item)
+        return [_transform(self.vectors, flat, self.back), *along, *groups, *sizes[:2], *grid[1:], item, *scratch]
+
+    def _pass(self, axis: int, past_cache: bool = False) -> int:
+        level = _PREFETCH["weights" if self.role == "weights" else self.algorithm][self.back][axis] * (not past_cache)
+        return lines(
+            self.vectors, self.algorithm, self.role, self.patterns[axis], axis == 2, self.back, past_cache, level
+        )
 
 
 @traced
@@ -59,45 +68,32 @@ def _transform(code: Code, flat: bool, back: bool) -> None:
     """A flat tile has no pass along z, and its vectors take the place of planes."""
     table, tile, step_z, step_y, step_x, step_vector, points, step, count, zeros, ahead = code.arguments.words(11)
     low, high, *bounds = code.arguments.words(6, 11)
-    _, along_z, along_y, along_x, groups_z, groups_y, groups_x, nz, ny, py, px, item, row, plane, chunk = table.words(
-        15
-    )
+    along_z, along_y, along_x, groups_z, groups_y, groups_x = table.words(6, 1)
+    nz, ny, py, px, item, row, plane, chunk = table.words(8, 7)
     scratch = zeros + LINE
     code.vec(0).store(zeros)
     if flat:
         nz, step_z, low, high, count = count, step_vector, low * count, high * count, code.integer(1)
+    # The steps from plane to plane, from line to line and along a line.
+    voxels, rows, columns = (step_z, step_y, step_x), (plane, row, item), (plane, item, row)
+    spread, deep = (item if flat else py * px * step, step, px * step), (px * step, step, py * px * step)
 
     for v in code.range(count):
-
-        def pass_z() -> None:
-            far = (points + v * item, px * step, step, py * px * step)
-            along_z.call(groups_z, py, px, scratch, row, item, plane, *far, step * _LINES_AHEAD)
-
+        own = points + v * item
+        pass_z = (groups_z, py, px, scratch, row, item, plane, own, *deep, own + step * _LINES_AHEAD, *deep)
         if back and not flat:
-            pass_z()
+            along_z.call(*pass_z)
         for i in code.range((nz + chunk - 1) // chunk):
             z = i * chunk
             planes, held = (nz - z < chunk).choose(nz - z, chunk), scratch if flat else scratch + z * plane
-            voxels = (tile + v * step_vector + z * step_z, step_z, step_y, step_x)
-            far = (points + z * item, item, step, px * step) if flat else (held, plane, item, row)
-            pass_x = (
-                along_x,
-                groups_x,
-                planes,
-                ny,
-                *voxels,
-                held,
-                plane,
-                row,
-                item,
-                ahead,
-                zeros,
-                low - z,
-                high - z,
-                *bounds,
-            )
-            pass_y = (along_y, groups_y, planes, px, held, plane, item, row, *far, far[2] * _LINES_AHEAD)
-            for routine, *arguments in (pass_y, pass_x) if back else (pass_x, pass_y):
-                routine.call(*arguments)
+            start, level = tile + v * step_vector + z * step_z, own + z * spread[0]
+            pass_x = (groups_x, planes, ny, start, *voxels, held, *rows, start + ahead, *voxels)
+            far = (level, *spread) if flat else (held, *columns)
+            following = level + (planes * item if flat else item * back)  # The points that are wanted next.
+            if not back:
+                along_x.call(*pass_x, zeros, low - z, high - z, *bounds)
+            along_y.call(groups_y, planes, px, held, *columns, *far, following, *spread)
+            if back:
+                along_x.call(*pass_x)
         if not back and not flat:
-            pass_z()
+            along_z.call(*pass_z)
