@@ -5,8 +5,8 @@ The routine holds the circuits of every tile size that its pattern may be given,
     (groups, planes, lines in each, near, far, prefetched)
 
 The near side is that of the tile, and the far side that of the points. Each of the last three is a start and three
-byte steps: from plane to plane, from line to line, and along a line. The first pass on the way in also takes the address
-of a vector of zeros, and low and high for plane, line and value: it reads zeros outside those.
+byte steps: from plane to plane, from line to line, and along a line. The first pass on the way in also takes the
+address of a vector of zeros, and low and high for plane, line and value: it reads zeros outside those.
 """
 
 from functools import cache
@@ -17,7 +17,7 @@ from .stencil import Pattern
 from .trace import Code, Int, traced
 
 WINOGRAD_POINTS = (3, 4, 5, 6, 8, 10)
-FFT_POINTS = (8, 12, 16, 20, 24, 32, 48, 64)
+FFT_POINTS = (8, 12, 16, 18, 20, 24, 32, 48, 64)
 
 
 def span(pattern: Pattern) -> int:

@@ -58,8 +58,8 @@ def by_rows(sinks: Sequence[Sink], workspace: Workspace, producer: int = 0, job:
     joined = [] if producer else list(filter(None, map(_as_one_row, sinks)))
     sinks = joined if len(joined) == len(sinks) else sinks
     (n, _, z, y, x), vector = sinks[0].shape, sinks[0].vectors.size
-    voxel = sinks[0].count * vector
-    voxels = max(_BOX_BYTES // voxel, 4)
+    voxel = sum(sink.count * sink.vectors.size for sink in sinks)
+    voxels = max(_BOX_BYTES // voxel, 8)
     box_x = min(x, voxels)
     box_y = min(y, voxels // box_x)
     boxes = n * z * -(-y // box_y) * -(-x // box_x)
@@ -75,11 +75,14 @@ def by_rows(sinks: Sequence[Sink], workspace: Workspace, producer: int = 0, job:
 
 
 def copy(moves: Sequence[tuple[np.ndarray, np.ndarray]], workspace: Workspace, exact: bool = True) -> list[Task]:
-    """Broadcast each source to its target. An exact copy narrows its vectors, to write nothing past the channels."""
+    """Broadcast each source to its target. An exact copy writes nothing past the channels: its last vector overlaps."""
     alike: dict[tuple[int, ...], list[Sink]] = {}
     for source, target in moves:
         n, channels, *space = target.shape
-        vectors = workspace.vectors.narrowed(channels & -channels) if exact else workspace.vectors
-        sink = Sink(target.shape, [("load", 0), ("store", 1, 0)], [source, target], vectors)
-        alike.setdefault((n, *space), []).append(sink)
+        width = min(workspace.vectors.lanes, 1 << channels.bit_length() - 1)
+        left = channels % width * exact
+        for part in [slice(channels - left), slice(-width, None)][: 1 + bool(left)]:
+            arrays = [source[:, part] if source.shape[1] > 1 else source, target[:, part]]
+            sink = Sink(arrays[1].shape, [("load", 0), ("store", 1, 0)], arrays, workspace.vectors)
+            alike.setdefault((n, *space), []).append(sink)
     return [task for sinks in alike.values() for task in by_rows(sinks, workspace)]

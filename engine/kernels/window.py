@@ -5,7 +5,6 @@ from math import prod
 
 import numpy as np
 
-from .functions import maximum
 from .memory import Workspace, address, strides
 from .rows import by_rows
 from .sinks import Sink
@@ -41,8 +40,9 @@ def window(code: Code, mode: str, unrolled: tuple[int, ...] | None) -> None:
         for v in code.range(count):
             data, winners = first + n * first_n + v * code.vectors.size, second + n * second_n + v * code.vectors.size
             result, best = Cell(code.vec(-np.inf if mode == "max" else 0)), Cell(code.vec(-np.inf))
+            squares = Cell(code.vec(0))  # These carry any NaN, in fewer steps than a maximum that does.
             if mode == "winner":  # A window of -inf has a winner too: its first tap.
-                result.set(code.vec(-1))
+                result.set(entry(0, z, 0)[2] + entry(1, y, 0)[2] + entry(2, x + i, 0)[2])
             for ax, bx, wx in taps(2, x + i, along_x):
                 for ay, by, wy in taps(1, y, along_y):
                     for az, bz, wz in taps(0, z, along_z):
@@ -51,13 +51,16 @@ def window(code: Code, mode: str, unrolled: tuple[int, ...] | None) -> None:
                         if mode == "sum":
                             result.set(so_far + value * (wz * wy * wx))
                         elif mode == "max":
-                            result.set(maximum(so_far, value))
+                            result.set(value.select(">", so_far, value, so_far))
+                            squares.set(value * value + squares.get())
                         elif mode == "winner":
-                            result.set(value.select(">", best.get(), tap, so_far.select("<", 0, tap, so_far)))
+                            result.set(value.select(">", best.get(), tap, so_far))
                             best.set(value.select(">", best.get(), value, best.get()))
                         else:
                             winner = code.load(winners, here) if mode == "pick" else code.load(winners + (bz + by), bx)
                             result.set(winner.select("==", tap, so_far + value, so_far))
+            if mode == "max":
+                result.set(squares.get().select("!=", squares.get(), squares.get(), result.get()))
             result.get().store(tile, (i * count + v) * code.vectors.size)
 
 

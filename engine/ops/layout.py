@@ -72,7 +72,8 @@ class Assemble(Op):
         ]
         zero, gaps = site.workspace.number(0), self._gaps(region)
         fills = [(zero, out[as_slices(gap, region)]) for gap in gaps]
-        return copy(fills, site.workspace, exact=False) + copy(moves, site.workspace)
+        exact = any(len(place[1]) < self.size[1] for place in self.places)
+        return copy(fills, site.workspace, exact=False) + copy(moves, site.workspace, exact)
 
     def _gaps(self, region: Region) -> Iterator[Region]:
         """Boxes that cover all of a region that no input does. Around a lone, dense input, they cover nothing else."""

@@ -4,7 +4,7 @@ A window is the product of one table for each axis, so padding, rounding and adj
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
@@ -34,6 +34,14 @@ class Table:
         inside = (sources >= 0) & (sources < size)
         first = np.take_along_axis(sources, inside.argmax(1)[:, None], 1).clip(0, size - 1)
         return cls(size, np.where(inside, sources, first), np.where(inside, values, blank), blank)
+
+    @cached_property
+    def unblanked(self) -> "Table":
+        """Each entry that fills a row takes the value of the entry that it repeats."""
+        real = self.values != self.blank
+        return replace(
+            self, values=np.where(real, self.values, np.take_along_axis(self.values, real.argmax(1)[:, None], 1))
+        )
 
     @cached_property
     def transposed(self) -> "Table":
@@ -74,7 +82,8 @@ class Window(Op):
         tables = tuple(table.transposed for table in self.tables) if adjoint else self.tables
         if self.mode == "sum":
             return Window("sum", tables)(change)
-        winners = Window("winner", self.tables)(*node.inputs) if self.mode == "max" else node.inputs[1]
+        finder = Window("winner", tuple(table.unblanked for table in self.tables))
+        winners = finder(*node.inputs) if self.mode == "max" else node.inputs[1]
         return Window("spread" if (self.mode == "spread") != adjoint else "pick", tables)(change, winners)
 
     def jvp(self, node: Node, i: int, tangent: Node) -> Node | None:

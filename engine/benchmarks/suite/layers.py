@@ -27,8 +27,8 @@ from ...runtime.store import Store
 from ...training.losses import LOSSES
 from .rows import Order, Timing
 
-SIZES = {"tiny": (7, 11, 13), "large": (19, 61, 67)}
-LOSS_SIZES = {"tiny": (7, 11, 13), "large": (37, 117, 131)}  # Losses have few channels.
+SIZES = {"tiny": (7, 11, 13), "medium": (19, 61, 67), "large": (37, 101, 111)}  # In the second, last and no cache.
+LOSS_SIZES = {"tiny": (7, 11, 13), "medium": (37, 117, 131), "large": (93, 211, 223)}  # Losses have few channels.
 RUNS, PATIENCE = 20, 0.02  # A layer is quick, so each repeat stands for so many runs, or as many as take these seconds.
 CUBE, HALF, SAME = (3, 3, 3), (2, 2, 2), ((1, 1), (1, 1), (1, 1))
 
