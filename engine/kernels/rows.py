@@ -17,8 +17,8 @@ from .sinks import Sink
 from .threads import Task
 
 _ROWS = record("z y x box_y box_x boxes sinks sink_count producer job scratch scratch_step voxel vector")
-_BOX_BYTES = 4096  # A sink passes over a box once for each vector of channels, so it must stay in level 1 cache.
-_BOXES_WORTH_SHARING = 4
+_BOX_BYTES = 8192  # A sink passes over a box once for each vector of channels, so it must stay in level 1 cache.
+_BOXES_WORTH_SHARING = 2
 
 
 def _rows(block: int) -> None:

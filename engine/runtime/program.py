@@ -1,5 +1,6 @@
 """A graph made ready to run. Training, inference, `gradcheck` and `bench` all go through here."""
 
+from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 from math import prod
@@ -10,6 +11,7 @@ from ..graph.order import ordered
 from ..kernels.convolution import Transforms
 from ..kernels.memory import tensor
 from ..ops import Node, Region
+from ..ops.convolution import Swap
 from ..ops.layout import Assemble
 from ..ops.node import Constant, Number, Variable, whole
 from ..ops.pointwise import apply
@@ -17,6 +19,13 @@ from .plan import Plan
 from .profile import Profile
 from .reserve import Reserve
 from .settings import Settings
+
+
+def _separate(outputs: Mapping[str, Node]) -> dict[str, Node]:
+    """A node with memory of its own for each output. A copy fuses with all but ops that only move values."""
+    uses = Counter([*outputs.values(), *(x for node in ordered(outputs.values()) for x in node.inputs)])
+    alone = {node for node in outputs.values() if uses[node] == 1 and isinstance(node.op, Assemble | Swap)}
+    return {name: node if node in alone else apply("copy", node) for name, node in outputs.items()}
 
 
 class Program:
@@ -37,7 +46,7 @@ class Program:
         self.settings = settings or Settings()
         self.vectors, self.threads, self.profile = self.settings.vectors, self.settings.cores, Profile()
         reads, writes = reads or {}, writes or {}
-        self.outputs = {name: apply("copy", node) for name, node in outputs.items()}  # So each has memory of its own.
+        self.outputs = _separate(outputs)
         self.targets = {self.outputs[name]: array for name, array in writes.items()}
         order = ordered(self.outputs.values())
         self.given = {x: reads[x.op.name] for x in order if isinstance(x.op, Variable) and x.op.name in reads}
