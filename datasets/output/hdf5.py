@@ -67,6 +67,9 @@ class Hdf5Blocks(Writer):
             file.flush()
         sync(self.scratch)
 
+    def grain(self) -> Triple:
+        return self._places[0]
+
     def write(self, box: Box, voxels: np.ndarray) -> None:
         channels = voxels.reshape(-1, *box.shape)
 

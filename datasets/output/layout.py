@@ -98,9 +98,9 @@ class Writer(ABC):
     def write(self, box: Box, voxels: np.ndarray) -> None:
         """Store a block. A kill at any point of this must leave all other blocks as they were."""
 
+    @abstractmethod
     def grain(self) -> Triple:
-        """Blocks on a grid of this shape may be written by different processes at once."""
-        raise NotImplementedError
+        """The shape of a chunk, as the first run made it."""
 
     def complete(self, spread: Spread) -> None:  # noqa: B027
         """Derive from the blocks what else the format holds. After a kill, this may be called again."""

@@ -34,6 +34,7 @@ class Output:
     record: Callable[[Box, int], None]  # Logs a block as finished, with its input's checksum. If not stored, it is 0.
     folder: Path  # For the caller's own scratch files. It outlives a kill, and goes when the result is in place.
     array: np.ndarray | None = None  # The result's region, if there is no file.
+    layer: int = 1  # Storing is quickest between multiples of this along z.
 
     def write(self, box: Box, voxels: np.ndarray) -> None:
         """Takes each pending block once, in any order."""
@@ -92,6 +93,7 @@ def open_output(
                 partial(_store, writer),
                 lambda box, seen: journal.record(grid.cells(box), seen),
                 writer.folder / "work",
+                layer=writer.grain()[0],
             )
         except InputError:
             journal.note_bad_input()

@@ -1,9 +1,9 @@
 """The work on one block of a prediction. It is the same here and on a worker."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import isfinite
 from pathlib import Path
 from typing import Any
@@ -25,10 +25,12 @@ from .exact import Exact
 from .flips import Flips
 from .matching import OVERLAP, is_blended, network_grid
 from .options import Options
+from .pipeline import run_blocks
 from .predictor import Predictor, Task
 from .rescaled import Rescaled
 from .sweep import Sweep
 
+PIECE = 64  # Planes of a block that are written while the next are computed.
 _STRETCH = 1 << 17  # values
 Store = Callable[[Box, np.ndarray], None]
 
@@ -52,6 +54,10 @@ def make_predictor(model: Model, volume: Volume, options: Options, reserve: Rese
     return predictor if grid == volume.box.shape else Rescaled(predictor, volume.box.shape)
 
 
+def comes_in_pieces(predictor: Predictor, mask: Volume | None) -> bool:
+    return isinstance(predictor, Exact) and not mask
+
+
 @dataclass
 class Blocks:
     """Until it is first used, this can be sent to another process."""
@@ -71,38 +77,59 @@ class Blocks:
     def _image(self) -> Volume:
         return normalized(spooled(self.volume, self.folder), self.intensities, self.options.dtype, Lender())
 
-    def task(self, box: Box) -> Task:
-        """Reads the input and its checksum. Computes that checksum and the voxels, or None if none is wanted."""
+    def task(self, box: Box, depth: int = PIECE) -> Task:
+        """Reads the input. Computes the result as (box, voxels) pieces, of up to `depth` planes where it can.
+
+        The voxels are None if the mask leaves none.
+        """
+        if comes_in_pieces(self.predictor, self.mask):
+            assert isinstance(self.predictor, Exact)
+            return self.predictor.task_in_pieces(self._image, box, depth)
         wanted = self.mask.read(box)[0] if self.mask else None
         part = box if wanted is None else bounds(wanted, box)
         if not part.size:
-            return Task(lambda: (0, None), lambda nothing: nothing)
+            return Task(list, lambda _: [(box, None)])
         inner = self.predictor.task(self._image, part, self.folder)
 
-        def read() -> tuple[int, Any]:
-            voxels = inner.read()
-            return _checksum(voxels), voxels
+        def compute(given: Any) -> Iterator[tuple[Box, np.ndarray]]:
+            voxels = inner.compute(given)
+            if wanted is not None:
+                whole, inside = np.zeros((len(voxels), *box.shape), voxels.dtype), part.relative_to(box).slices
+                np.copyto(whole[:, *inside], voxels, where=wanted[inside])
+                voxels = whole
+            yield box, voxels
 
-        def compute(given: tuple[int, Any]) -> tuple[int, np.ndarray]:
-            voxels = inner.compute(given[1])
-            if wanted is None:
-                return given[0], voxels
-            whole, inside = np.zeros((len(voxels), *box.shape), voxels.dtype), part.relative_to(box).slices
-            np.copyto(whole[:, *inside], voxels, where=wanted[inside])
-            return given[0], whole
+        return Task(inner.read, compute)
 
-        return Task(read, compute)
+    def checksum(self, box: Box) -> int:
+        """Of the input."""
+        return _checksum(self.task(box).read())
 
-    def keep(self, store: Store, box: Box, computed: tuple[int, np.ndarray | None]) -> int:
-        """Store what a task computed, and hand back the checksum of its input."""
-        checksum, voxels = computed
-        if voxels is not None:
-            store(box, _stored(voxels, box, self.options))
-        return checksum
+    def run(self, boxes: Sequence[Box], store: Store, layer: int, record: Callable[[Box, int], Any]) -> Iterator[Box]:
+        """Store each block, in whole layers of the result's chunks, and then record it with its input's checksum."""
 
-    def run(self, store: Store, box: Box) -> int:
-        task = self.task(box)
-        return self.keep(store, box, task.compute(task.read()))
+        def keep(block: Box, checksum: int, box: Box, voxels: np.ndarray | None) -> None:
+            if voxels is not None:
+                store(box, _stored(voxels, box, self.options))
+            if box.stop == block.stop:
+                record(block, checksum)
+
+        def task(box: Box) -> Task:
+            inner = self.task(box, max(PIECE // layer, 1) * layer)
+
+            def read() -> tuple[Any, int]:
+                voxels = inner.read()
+                return voxels, _checksum(voxels)
+
+            return Task(read, lambda given: (partial(keep, box, given[1], *piece) for piece in inner.compute(given[0])))
+
+        return run_blocks(boxes, task)
+
+    def run_one(self, store: Store, layer: int, box: Box) -> int:
+        """For a worker, which hands back the checksum."""
+        checksums: dict[Box, int] = {}
+        list(self.run([box], store, layer, checksums.__setitem__))
+        return checksums[box]
 
 
 def _checksum(voxels: np.ndarray | list, value: int = 0) -> int:

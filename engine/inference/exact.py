@@ -1,6 +1,6 @@
 """Exact tiling: one graph for the whole volume, of which each tile computes only what it needs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import ceil
 from pathlib import Path
 
@@ -42,6 +42,18 @@ class Exact:
         plan = self.plan(box)
         return Task(lambda: image.read(self.needs(plan)), lambda voxels: self.run(plan, voxels))
 
+    def task_in_pieces(self, image: Volume, box: Box, depth: int) -> Task:
+        """Computes (box, voxels) for each part of the box between multiples of `depth` along z, as it is made."""
+        plan = self.plan(box)
+        parts = [part.intersect(box) for part in box.snap((depth, 1, 1)).blocks((depth, *box.shape[1:]))]
+
+        def compute(voxels: np.ndarray) -> Iterator[tuple[Box, np.ndarray]]:
+            pieces = plan.prepare().pieces(self._feeds(plan, voxels), [part.ranges[0] for part in parts])
+            for number, piece in enumerate(pieces):  # A generator, so that the plan lives as long as its pieces come.
+                yield parts[number], piece[0]
+
+        return Task(lambda: image.read(self.needs(plan)), compute)
+
     def report(self) -> None:
         self._program.report()
 
@@ -53,5 +65,8 @@ class Exact:
         return Box.spanning(plan.needs["image"][2:]).shift(self.input.start)
 
     def run(self, plan: Plan, voxels: np.ndarray) -> np.ndarray:
+        return plan.run(self._feeds(plan, voxels))["output"][0]
+
+    def _feeds(self, plan: Plan, voxels: np.ndarray) -> dict[str, np.ndarray]:
         channels = plan.needs["image"][1]
-        return plan.run({"image": voxels[None, channels.start : channels.stop]})["output"][0]
+        return {"image": voxels[None, channels.start : channels.stop]}

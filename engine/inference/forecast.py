@@ -40,9 +40,9 @@ def forecast_job(job: Job, out: str) -> Forecast:
         began = time.monotonic()
         voxels = task.read()
         reading = (time.monotonic() - began) / trial.size
-        blocks.task(trial).compute(blocks.task(trial).read())  # Compiles the kernels, and takes the memory.
+        list(blocks.task(trial).compute(blocks.task(trial).read()))  # Compiles the kernels, and takes the memory.
         began = time.monotonic()
-        task.compute(voxels)
+        list(task.compute(voxels))
         pace = (time.monotonic() - began) / max(blocks.predictor.cost(trial).seconds, 1e-9)
     wanted = job.region.size * layout.share
     stages = (pace * tiling.seconds * wanted / tiling.box.size, reading * wanted, disk / WRITTEN_A_SECOND)

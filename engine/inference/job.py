@@ -23,15 +23,14 @@ from ..errors import InputError
 from ..networks.model import Model
 from ..progress import advance, log
 from ..runtime.reserve import Reserve
-from .blocks import Blocks, make_predictor
+from .blocks import PIECE, Blocks, comes_in_pieces, make_predictor
 from .crew import Crew
 from .exact import Exact
 from .matching import is_blended
 from .memory import BASE_BYTES, warn_if_over
 from .options import Options
-from .pipeline import run_blocks
 from .sweep import MOST_SECTIONS
-from .tiling import Tiling, choose_tiling, weigh
+from .tiling import Copies, Tiling, choose_tiling, weigh
 
 _MASKED_TILE = 1 << 24  # Voxels at most. Smaller tiles follow a mask more closely.
 _MASK_SAMPLES = 32  # Tiles from which the share that a mask leaves is judged.
@@ -79,7 +78,7 @@ class Job:
         self.volume = self.volume.loaded(self._held)
         inputs = [self.volume, *filter(None, [self._mask_file]), *spared]
         reread = cache(lambda: self.blocks(Path(gettempdir())))
-        checksum = None if self.model.network.recurrent else lambda box: reread().task(box).read()[0]
+        checksum = None if self.model.network.recurrent else lambda box: reread().checksum(box)
         identity = {} if out is None else self._identity(out)
         with open_output(
             out, self.layout, identity, inputs, self.options.overwrite, crew.is_cluster, crew.spread, checksum
@@ -101,28 +100,26 @@ class Job:
     def _compute(self, output: Output) -> Generator[Box, None, None]:
         blocks = self.blocks(output.folder)
         if self.crew.is_cluster:
-            for box, checksum in self.crew.spread(partial(blocks.run, output.store), output.pending):
+            for box, checksum in self.crew.spread(partial(blocks.run_one, output.store, output.layer), output.pending):
                 output.record(box, checksum)
                 yield box
             return
         blocks.predictor = self.predictor
         del self.predictor
-        yield from run_blocks(
-            output.pending, blocks.task, lambda box, result: output.record(box, blocks.keep(output.store, box, result))
-        )
+        yield from blocks.run(output.pending, output.store, output.layer, output.record)
         blocks.predictor.report()
 
     def _tiling(self) -> Tiling:
         predictor, options, memory, network = self.predictor, self.options, self.crew.memory, self.model.network
-        voxel_bytes = self._voxel_bytes()
+        copies = self._copies()
         budget = max(int(memory * (1 - _SLACK)) - self.overhead, memory // 8, 1)
         warn_if_over(self.overhead + budget, memory)
         section = self.region.shape[1:]
         if options.tile is None:
             most = _MASKED_TILE if self.mask else np.inf
-            tiling = choose_tiling(predictor, budget, voxel_bytes, self.region, self.crew.workers, most)
+            tiling = choose_tiling(predictor, budget, copies, self.region, self.crew.workers, most)
             if network.recurrent:
-                tiling = weigh(predictor, (min(tiling.tile[0], 4 * MOST_SECTIONS), *section), voxel_bytes, self.region)
+                tiling = weigh(predictor, (min(tiling.tile[0], 4 * MOST_SECTIONS), *section), copies, self.region)
             what = "one patch" if is_blended(self.model) else "its smallest tile"
             what = "one whole section at a time, as a recurrent network must" if network.recurrent else what
             remedy = "Allow more with --memory"
@@ -131,7 +128,7 @@ class Job:
             if network.recurrent and not Box.of(tile).contains(Box.of((1, *section))):
                 log.warning("A recurrent network sweeps whole sections, so only the z of --tile counts.")
                 tile = (tile[0], *section)
-            tiling = weigh(predictor, tile, voxel_bytes, self.region)
+            tiling = weigh(predictor, tile, copies, self.region)
             budget = budget if options.memory else budget + memory  # The user's own tile may fill the machine.
             what, remedy = "that --tile", "Give a smaller tile or more --memory"
         if tiling.nbytes > budget:
@@ -141,13 +138,15 @@ class Job:
             )
         return tiling
 
-    def _voxel_bytes(self) -> tuple[float, float]:
-        """For all copies of an input voxel, and of an output voxel. A local run has two tiles in hand at once."""
-        network, item, tiles = self.model.network, np.dtype(self.options.dtype).itemsize, 2 - self.crew.is_cluster
+    def _copies(self) -> Copies:
+        """A local run reads one tile while it computes another, and every run writes one piece meanwhile."""
+        network, item = self.model.network, np.dtype(self.options.dtype).itemsize
+        in_pieces = comes_in_pieces(self.predictor, self.mask)
+        tiles = 2 if in_pieces or not self.crew.is_cluster else 1
         working = 0 if isinstance(self.predictor, Exact) else 1.5  # Other predictors join or resample what it gives.
-        output = item * (tiles + working + bool(self.mask))
-        inputs = item * (tiles + 1) + self.volume.dtype.itemsize
-        return inputs * network.input_channels, output * network.output_channels + 2 * bool(self.mask)
+        inputs = (item * (3 - self.crew.is_cluster) + self.volume.dtype.itemsize) * network.input_channels
+        outputs = item * (tiles + working + bool(self.mask)) * network.output_channels + 2 * bool(self.mask)
+        return Copies(inputs, outputs, PIECE * 3 // 2 if in_pieces else np.inf)
 
     def _layout(self) -> Layout:
         model, volume, region = self.model, self.volume, self.region

@@ -1,6 +1,6 @@
 """Reading, arithmetic and writing, side by side."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -8,10 +8,11 @@ from ...datasets.box import Box
 from .predictor import Task
 
 
-def run_blocks(boxes: Sequence[Box], task: Callable[[Box], Task], write: Callable[[Box, Any], None]) -> Iterator[Box]:
-    """While this thread computes a block, others read the next and write the last. Yields each once it is computed.
+def run_blocks(boxes: Sequence[Box], task: Callable[[Box], Task]) -> Iterator[Box]:
+    """While this thread computes a block, another reads the next. Yields each box once it is computed.
 
-    After an error or Ctrl-C, a block that was computed is still written.
+    A task's `compute` gives calls that store what it has made so far. A third thread makes those, one at a time.
+    After an error or Ctrl-C, what was computed is still written.
     """
     with ThreadPoolExecutor(1, "read") as reader, ThreadPoolExecutor(1, "write") as writer:
         started = ((each, reader.submit(each.read)) for each in map(task, boxes))
@@ -20,11 +21,12 @@ def run_blocks(boxes: Sequence[Box], task: Callable[[Box], Task], write: Callabl
         for box in boxes:
             assert following
             (current, read), following = following, next(started, None)
-            output = current.compute(read.result())
-            if written:
-                written.result()
-            written = writer.submit(write, box, output)
-            del current, read, output
+            calls: Iterable[Callable[[], Any]] = current.compute(read.result())
+            del current, read
+            for call in calls:
+                if written:
+                    written.result()
+                written = writer.submit(call)
             yield box
         if written:
             written.result()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import ceil, prod
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,22 @@ from .predictor import Cost, Predictor
 
 _BYTES_A_SECOND = 1e9  # How fast the system hands out fresh memory.
 _SECONDS_A_TILE = 0.02  # For planning a tile and logging it.
-_LONGEST = 120  # Seconds for one tile, and so the most that a kill can lose.
+_LONGEST = 60  # Seconds for one tile, and so the most that a kill can lose.
 _STRAGGLING = 0.5  # The share of a tile's time by which the last worker ends after the others.
 _FIRST_TRY = 1 << 21  # voxels
 _TRIES = 4
+
+
+@dataclass(frozen=True)
+class Copies:
+    """The bytes for each voxel of a tile that are held outside the runtime."""
+
+    input: float = 0
+    output: float = 0
+    planes: float = np.inf  # Of the output, that are held at a time.
+
+    def nbytes(self, inputs: Any, outputs: Any, depth: Any) -> Any:
+        return inputs * self.input + outputs * np.minimum(self.planes / depth, 1) * self.output
 
 
 @dataclass(frozen=True)
@@ -26,8 +39,8 @@ class Tiling:
     cost: Cost
 
 
-def weigh(predictor: Predictor, tile: Triple, voxel_bytes: tuple[float, float], region: Box | None = None) -> Tiling:
-    """What a tile costs in the thick of a region. `voxel_bytes` are for all copies of an input and an output voxel."""
+def weigh(predictor: Predictor, tile: Triple, copies: Copies, region: Box | None = None) -> Tiling:
+    """What a tile costs in the thick of a region."""
     whole = Box.of(predictor.shape)
     region = region or whole
     tile = triple(map(min, tile, region.shape))
@@ -36,14 +49,14 @@ def weigh(predictor: Predictor, tile: Triple, voxel_bytes: tuple[float, float], 
     start = (part.start + side * ((count - (part.stop == end)) // 2) for side, count, part, end in axes)
     box = Box.of(tile, map(min, start, np.subtract(predictor.shape, tile)))
     cost = predictor.cost(box)
-    nbytes = cost.nbytes + cost.voxels * voxel_bytes[0] + box.size * voxel_bytes[1]
+    nbytes = cost.nbytes + copies.nbytes(cost.voxels, box.size, tile[0])
     return Tiling(tile, prod(counts), round(nbytes), cost.seconds, box, cost)
 
 
 def choose_tiling(
     predictor: Predictor,
     budget: int,
-    voxel_bytes: tuple[float, float],
+    copies: Copies,
     region: Box | None = None,
     workers: int = 1,
     most: float = np.inf,
@@ -60,18 +73,19 @@ def choose_tiling(
         np.einsum("z,y,x->zyx", *(getattr(axis, name) for axis in axes)).ravel()
         for name in ("sides", "bulk", "work", "total", "counts")
     )
-    depth, copies = axes[0].bulk.repeat(len(bulk) // len(axes[0].bulk)), bulk * voxel_bytes[0] + size * voxel_bytes[1]
+    planes, depth = (each.repeat(len(bulk) // len(each)) for each in (axes[0].sides, axes[0].bulk))
+    outside = copies.nbytes(bulk, size, planes)
     tried: dict[int, Tiling] = {}
     pick = int(np.where(bulk <= max(_FIRST_TRY, bulk.min()), total, np.inf).argmin())
     while pick not in tried:
         place = np.unravel_index(pick, [len(axis.sides) for axis in axes])
         tile = triple(axis.sides[i] for axis, i in zip(axes, place, strict=True))
-        last = tried[pick] = weigh(predictor, tile, voxel_bytes, region)
+        last = tried[pick] = weigh(predictor, tile, copies, region)
         if last.nbytes <= budget and len(tried) >= _TRIES:
             break
         deepest = min((depth[i] * each.cost.held for i, each in tried.items() if each.cost.held < 1), default=np.inf)
         held = bulk * np.minimum(deepest / depth, 1)
-        nbytes = last.nbytes + (held - held[pick]) * _bytes_a_voxel(tried, held) + copies - copies[pick]
+        nbytes = last.nbytes + (held - held[pick]) * _bytes_a_voxel(tried, held) + outside - outside[pick]
         pace = last.seconds / work[pick]
         rounds = count if workers == 1 else np.ceil(count / workers) + _STRAGGLING
         seconds = rounds * (total / count * pace + _SECONDS_A_TILE) + nbytes / _BYTES_A_SECOND

@@ -165,9 +165,9 @@ def work(s: Schedule) -> dict[str, float]:
 
 # Cycles for each unit of `work`: a least-squares fit to timings of 1,200 schedules of 90 layers on an AMD Zen 5.
 CYCLES = {
-    "multiply": 0.5, "start": 0.69, "winograd": 1.6, "fft": 1.5, "large transform": 0.72, "gather": 10.0,
-    "large window": 0.7, "deep window": 1.2, "voxels": 3.9, "spilled tiles": 0.66, "shared tiles": 7.0,
-    "distant tiles": 7.2, "spilled weights": 0.31, "distant weights": 4.0, "new weights": 5.5, "barrier": 3300.0,
+    "multiply": 0.5, "start": 1.2, "winograd": 1.8, "fft": 1.8, "large transform": 0.46, "gather": 7.5,
+    "large window": 0.2, "deep window": 1.9, "voxels": 5.6, "spilled tiles": 0.2, "shared tiles": 15.0,
+    "distant tiles": 3.3, "spilled weights": 0.89, "distant weights": 6.7, "new weights": 4.5, "barrier": 15000.0,
 }  # fmt: skip
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,14 +11,17 @@ import numpy as np
 from ..kernels.compiler import compiled_for_now
 from ..kernels.memory import tensor
 from ..kernels.transposes import transfer
-from ..ops import Node, ShapeError
+from ..ops import Node, Region, ShapeError
 from ..ops.layout import as_slices
 from ..ops.node import extent, whole
 from .fusion import Group
 from .lowering import Lowering
+from .slabs import with_planes
 
 if TYPE_CHECKING:
     from .plan import Plan
+
+Feeds = Mapping[str, np.ndarray | float]
 
 
 class Run:
@@ -29,26 +31,46 @@ class Run:
         self._lowerings = [Lowering(plan, step, self._arrays, scratch) for step in plan.steps]
         compiled_for_now()
 
-    def __call__(self, feeds: Mapping[str, np.ndarray | float]) -> dict[str, np.ndarray]:
-        plan, program = self._plan, self._plan.program
+    def __call__(self, feeds: Feeds) -> dict[str, np.ndarray]:
+        results = {name: self._empty(self._plan.regions[x]) for name, x in self._plan.results.items()}
+        for lowering in self._steps(feeds):
+            for name, array in results.items():
+                node = self._plan.results[name]
+                self._exchange(lowering, node, array, self._plan.regions[node], inward=False)
+        return results
+
+    def pieces(self, feeds: Feeds, cuts: Sequence[range]) -> Iterator[np.ndarray]:
+        """These planes of a lone result, each run as soon as it is made."""
+        (node,) = self._plan.results.values()
+        waiting, array = [with_planes(self._plan.regions[node], planes) for planes in cuts], None
+        for lowering in self._steps(feeds):
+            while waiting and (made := lowering.regions.get(node)) and waiting[0][2].start < made[2].stop:
+                array = self._empty(waiting[0]) if array is None else array
+                self._exchange(lowering, node, array, waiting[0], inward=False)
+                if waiting[0][2].stop > made[2].stop:
+                    break
+                yield array
+                waiting, array = waiting[1:], None
+
+    def _empty(self, region: Region) -> np.ndarray:
+        return self._plan.program.reserve.results(extent(region), self._plan.vectors.dtype)
+
+    def _steps(self, feeds: Feeds) -> Iterator[Lowering]:
+        """Each step, once it has run."""
+        plan, program, seconds = self._plan, self._plan.program, dict[Group, float]()
         given = {node: self._checked(node, name, feeds[name]) for node, name in plan.feeds.items()}
-        empty = program.reserve.results
-        results = {name: empty(extent(plan.regions[x]), plan.vectors.dtype) for name, x in plan.results.items()}
-        seconds = Counter[Group]()
         for step, lowering in zip(plan.steps, self._lowerings, strict=True):
             for node, places in step.moves.items():
                 self._move(node, places)
             for node, array in given.items():
-                self._exchange(lowering, node, array, inward=True)
+                self._exchange(lowering, node, array, plan.regions[node], inward=True)
             start = time.monotonic()
             lowering.tasks.run()
-            if program.settings.profile:
-                seconds.update(lowering.seconds(start))
-            for name, array in results.items():
-                self._exchange(lowering, plan.results[name], array, inward=False)
+            for group, more in lowering.seconds(start).items() if program.settings.profile else ():
+                seconds[group] = seconds.get(group, 0) + more
+            yield lowering
         if program.settings.profile:
             program.profile.add(plan, seconds, [clock for each in self._lowerings for clock in each.workspace.clocks])
-        return results
 
     def _checked(self, node: Node, name: str, value: np.ndarray | float) -> np.ndarray:
         array, region = np.asarray(value), self._plan.regions[node]
@@ -59,10 +81,11 @@ class Run:
             raise ShapeError(f"'{name}' must have shape {shape} (n,c,z,y,x), not {array.shape}.")
         return array.reshape(shape)
 
-    def _exchange(self, lowering: Lowering, node: Node, array: np.ndarray, inward: bool) -> None:
-        """Copy what a step feeds or makes of a node, between its tensor and the caller's array."""
-        if region := lowering.regions.get(node):
-            pair = array[as_slices(region, self._plan.regions[node])], lowering.array(node)
+    def _exchange(self, lowering: Lowering, node: Node, array: np.ndarray, held: Region, inward: bool) -> None:
+        """Copy what a step feeds or makes of a node, between its tensor and an array that holds a region of it."""
+        if made := lowering.regions.get(node):
+            region = with_planes(made, range(max(made[2].start, held[2].start), min(made[2].stop, held[2].stop)))
+            pair = array[as_slices(region, held)], lowering.array(node, region)
             transfer(*(pair if inward else pair[::-1]), self._plan.program.threads)
 
     def _move(self, node: Node, places: range) -> None:

@@ -25,6 +25,7 @@ from znn.engine.inference import blocks
 from znn.engine.networks import layers
 from znn.engine.networks.model import Model
 from znn.engine.networks.network import Network
+from znn.engine.runtime import plan
 
 IMAGE = np.random.default_rng(0).standard_normal((7, 13, 19)).astype(np.float32)
 SAME = ((1, 1),) * 3
@@ -116,6 +117,18 @@ def test_any_tile_and_thread_count_gives_the_untiled_result(shape, tile, threads
 @pytest.mark.parametrize("options", [{}, {"tile": (1, 13, 11)}, {"tile": (5, 7, 3), "algorithm": "direct"}])
 def test_an_unpadded_network_sees_a_mirror_image(options):
     close(predict(PLAIN, IMAGE, **options), plain(IMAGE))
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.zarr"])
+def test_a_deep_tile_is_computed_in_slabs_and_written_in_pieces(tmp_path, monkeypatch, name):
+    image, pieces = np.random.default_rng(0).standard_normal((230, 13, 19)).astype(np.float32), []
+    want, stored = predict(UNET, image, tile=(10, 13, 19)), blocks._stored
+    monkeypatch.setattr(plan, "WORTH_SLABS", 0)
+    monkeypatch.setattr(blocks, "_stored", lambda *given: pieces.append(given[1]) or stored(*given))
+    predict(UNET, image, tmp_path / name, roi="3:225,:,:", tile=(230, 13, 19))
+    got = open_volume(tmp_path / name).read()
+    assert len(pieces) > 2 and sum(box.shape[0] for box in pieces) == 222
+    assert np.abs(got - want)[:, 3:225].max() < 1e-5 and not got[:, :3].any() and not got[:, 225:].any()
 
 
 def test_float64_is_computed_and_stored():

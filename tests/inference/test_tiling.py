@@ -6,7 +6,7 @@ import pytest
 from znn.datasets.box import Box
 from znn.engine.inference.memory import machine_memory, parse_size
 from znn.engine.inference.predictor import Cost
-from znn.engine.inference.tiling import choose_tiling, weigh
+from znn.engine.inference.tiling import Copies, choose_tiling, weigh
 
 
 @pytest.mark.parametrize("shape", [(1500, 2000, 2500), (30, 4001, 3999), (257, 300, 900)])
@@ -22,9 +22,9 @@ def test_the_tile_wastes_little_more_than_the_best_that_fits(shape, halo):
         return prod(n + (n - 1) // side * extra / 2 for side, n, extra in zip(tile, shape, halo, strict=True))
 
     predictor = SimpleNamespace(shape=shape, grain=(1, 8, 8), halo=halo, cost=cost)
-    tiling = choose_tiling(predictor, 10**9, (0, 0))
+    tiling = choose_tiling(predictor, 10**9, Copies())
     tiles = sorted(product(*({-(-length // count) for count in range(1, 30)} | {1} for length in shape)), key=work)
-    best = next(tile for tile in tiles if prod(tile) <= 5e6 and weigh(predictor, tile, (0, 0)).nbytes <= 10**9)
+    best = next(tile for tile in tiles if prod(tile) <= 5e6 and weigh(predictor, tile, Copies()).nbytes <= 10**9)
     assert tiling.nbytes <= 10**9 and work(tiling.tile) <= 1.06 * work(best)
 
 
