@@ -13,6 +13,7 @@ from itertools import islice
 from typing import Any
 
 import cloudpickle
+import dask
 from distributed import Client, KilledWorker, LocalCluster, as_completed
 from distributed.client import FutureCancelledError
 
@@ -25,6 +26,8 @@ from .crew import Crew, Resources
 _LOOPBACK = "127.0.0.1:0"  # For Dask's status pages, which have no TLS and cannot be turned off.
 _QUEUED = 256  # Blocks with the scheduler, beyond two for each worker, so that workers that join find work.
 _CONNECTING = 10  # seconds
+# Dask's own setting has the C library map fresh memory for every chunk, which costs more than compressing it.
+_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 32 << 20, "MALLOC_MMAP_THRESHOLD_": 16 << 20}
 
 # In a worker: for each of its threads, the function that it was last sent, which keeps its files and plans.
 _RECEIVED: dict[int, tuple[bytes, Callable[[Box], Any]]] = {}
@@ -122,6 +125,8 @@ class Cluster(Crew):
 
     def _local(self) -> LocalCluster:
         log.info(f"Starting {self.workers} worker(s) here, each with {self.threads} thread(s).")
+        settings = {f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in _ALLOCATOR.items()}
+        self._stack.enter_context(dask.config.set(settings))
         return LocalCluster(
             n_workers=self.workers,
             threads_per_worker=1,
@@ -136,6 +141,7 @@ class Cluster(Crew):
     def _slurm(self) -> Any:
         from dask_jobqueue import SLURMCluster
 
+        prologue = dask.config.get("jobqueue.slurm.job-script-prologue") or []
         cluster = SLURMCluster(
             job_name="znn",
             cores=1,
@@ -144,6 +150,7 @@ class Cluster(Crew):
             memory=f"{self.memory}B",
             job_mem=f"{(self.memory >> 20) + 1}M",
             job_extra_directives=[self._resources.slurm] if self._resources.slurm else [],
+            job_script_prologue=[*prologue, *(f"export {name}={value}" for name, value in _ALLOCATOR.items())],
             worker_extra_args=["--memory-limit", "0", "--no-dashboard", "--dashboard-address", _LOOPBACK],
             security=True,
             protocol="tls://",

@@ -12,7 +12,7 @@ from .predictor import Cost, Predictor
 _BYTES_A_SECOND = 1e9  # How fast the system hands out fresh memory.
 _SECONDS_A_TILE = 0.02  # For planning a tile and logging it.
 _LONGEST = 60  # Seconds for one tile, and so the most that a kill can lose.
-_STRAGGLING = 0.5  # The share of a tile's time by which the last worker ends after the others.
+_STRAGGLING = 0.25  # The share of a tile's time by which the last worker ends after the others.
 _FIRST_TRY = 1 << 21  # voxels
 _TRIES = 4
 

@@ -15,7 +15,7 @@ Padding = Sequence[Sequence[int]]  # Voxels (before, after) on z, y and x.
 
 
 def cut(span: range, part: range) -> range:
-    return span[part.start : part.stop]
+    return span[part.start : part.stop : part.step]
 
 
 def as_slices(places: Region, origin: Region) -> tuple[slice, ...]:

@@ -70,7 +70,7 @@ class Lowering:
         if isinstance(node.op, Take):
             return self.array(node.inputs[0], tuple(map(cut, node.op.places, region)))
         held = self._plan.regions[node]
-        origin = self._step.origins.get(node, held[2].start)
+        origin = next(first for first in self._step.origins.get(node, [held[2].start]) if first <= region[2].start)
         return self._arrays[node][as_slices(region, with_planes(held, range(origin, held[2].stop)))]
 
     def parts(self, node: Node, region: Region) -> list[np.ndarray]:

@@ -4,6 +4,7 @@ So no plane is computed twice, and memory does not grow along z. The same memory
 halo is a far smaller share of the work.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -19,8 +20,9 @@ def with_planes(region: Region, planes: range) -> Region:
 @dataclass
 class Step:
     regions: dict[Group, Region]  # What is fed or computed, in running order.
-    origins: dict[Node, int] = field(default_factory=dict)  # The first plane in each tensor's memory.
-    moves: dict[Node, range] = field(default_factory=dict)  # Places of the planes that first go to the start of it.
+    # The plane at the front of each tensor's memory, and that of its last lap, where lower planes still lie.
+    origins: dict[Node, tuple[int, int]] = field(default_factory=dict)
+    moves: dict[Node, range] = field(default_factory=dict)  # Places of the planes that first go to the front.
 
 
 class Slabs:
@@ -69,26 +71,42 @@ class Slabs:
             yield Step({group: with_planes(group.region, range(old[group], new[group])) for group in busy})
 
     def _hold(self) -> None:
-        """Find each tensor's room, and when its planes must move to make some."""
-        lowest: dict[Node, int] = {}
-        live: list[dict[Node, tuple[int, range]]] = []  # The lowest plane still wanted, and the new planes.
-        for step in reversed(self.steps):
-            live.insert(0, {})
-            for group, region in reversed(step.regions.items()):
-                for x, read in self._reads(group, region[2]):
-                    lowest[x] = min(lowest.get(x, read.start), read.start)
-                    if self._home[x] not in step.regions:
-                        self.carried.add(x)
-                for x in group.nodes():
-                    low = min(lowest.get(x, region[2].start), region[2].start)
-                    live[0][x], self.depths[x] = (low, region[2]), max(self.depths.get(x, 0), region[2].stop - low)
-                    if low < region[2].start:
-                        self.carried.add(x)
-        origins: dict[Node, int] = {}
-        for step, tensors in zip(self.steps, live, strict=True):
-            for x, (low, new) in tensors.items():
-                origin = origins.setdefault(x, low)
-                if low == new.start or new.stop - origin > self.depths[x]:
-                    origins[x] = low
-                    step.moves |= {x: range(low - origin, new.start - origin)} if low < new.start else {}
-            step.origins = dict(origins)
+        """Find the least room in which each tensor can go round, and where its planes then lie."""
+        reads: dict[Node, list[tuple[int, range]]] = defaultdict(list)
+        for number, step in enumerate(self.steps):
+            for group, region in step.regions.items():
+                for x, planes in self._reads(group, region[2]):
+                    reads[x].append((number, planes))
+        for x, group in self._home.items():
+            made = {i: step.regions[group][2] for i, step in enumerate(self.steps) if group in step.regions}
+            depth = max(map(len, [*made.values(), *(planes for _, planes in reads[x])]))
+            while not (laps := _laps(made, reads[x], depth)):
+                depth += 1 + depth // 16
+            self.depths[x], origins = depth, (0, 0)
+            if any(i not in made or planes.start < made[i].start for i, planes in reads[x]):
+                self.carried.add(x)
+            for i, step in enumerate(self.steps):
+                if i in laps:
+                    origins = laps[i], origins[0]
+                    if laps[i] < made[i].start:
+                        step.moves[x] = range(laps[i] - origins[1], made[i].start - origins[1])
+                step.origins[x] = origins
+
+
+def _laps(made: Mapping[int, range], reads: Sequence[tuple[int, range]], depth: int) -> dict[int, int] | None:
+    """The steps at which a tensor starts again at the front of its memory, each with the plane that then lies there.
+
+    A read that would span two laps has its older planes copied into the new one. Others, such as those of a skip
+    connection, stay where they are. Gives None if `depth` planes are too few for that.
+    """
+    laps: dict[int, int] = {}
+    origin = older = 0
+    for number, new in made.items():
+        later = [planes for i, planes in reads if i >= number]
+        if not laps or new.stop - origin > depth or all(planes.start >= new.start for planes in later):
+            older, origin = origin, min([new.start, *(planes.start for planes in later if planes.stop > new.start)])
+            laps[number] = origin
+        free = min([depth, *(planes.start - older for planes in later if planes.start < origin)])
+        if new.stop - origin > free:
+            return None
+    return laps

@@ -80,7 +80,14 @@ def joined(x):
     return mix(ops.concat([ops.take(x, z=slice(low.shape[2])), low]), 1, 1, 1)
 
 
+def skip(x):
+    """Its input is read long after it is made."""
+    late = reduce(lambda y, _: mix(y, 3, 1, 1, padding=((1, 1), (0, 0), (0, 0))), range(6), x)
+    return mix(ops.concat([x, late]), 3, 1, 1, padding=((1, 1), (0, 0), (0, 0)))
+
+
 ALONG_Z = [
+    skip,
     lambda x: ops.tanh(mix(x, 3, 1, 1, padding=((1, 1), (0, 0), (0, 0)))) + x,
     lambda x: mix(x, 3, 1, 1, padding=((4, 5), (0, 0), (0, 0)), dilation=(2, 1, 1)),
     lambda x: mix(x, 3, 1, 1, padding=((1, 1), (0, 0), (0, 0)), stride=(2, 1, 1)),
@@ -105,6 +112,16 @@ def test_slabs_keep_the_values_of_any_graph(layers, thickness):
         assert_close(run({"y": y}, feeds, Settings(algorithm="direct"))["y"], want)
 
 
+@given(st.lists(st.tuples(st.sampled_from("zyx"), st.integers(0, 1), st.integers(1, 3)), min_size=2, max_size=3))
+def test_a_slice_of_a_slice(cuts):
+    want = np.random.default_rng(0).standard_normal((1, 3, 29, 30, 31))
+    feeds, y = {"x": want}, ops.variable("x", want.shape)
+    for axis, start, step in cuts:
+        y = ops.take(y, **{axis: slice(start, None, step)})
+        want = want[(*[slice(None)] * "nczyx".index(axis), slice(start, None, step))]
+    assert_close(run({"y": y}, feeds)["y"], want)
+
+
 def test_memory_does_not_grow_along_z():
     def plan(depth):
         return Program({"y": small_unet(ops.variable("x", (1, 1, depth, 400, 400)))}).plan()
@@ -114,6 +131,12 @@ def test_memory_does_not_grow_along_z():
     for group in short.groups:  # And each plane is computed once.
         planes = [z for step in short.steps if group in step.regions for z in step.regions[group][2]]
         assert planes == list(group.region[2])
+
+
+def test_a_skip_connection_is_not_copied_at_every_step():
+    with in_slabs(2):
+        plan = Program({"y": skip(x := ops.variable("x", (1, 3, 400, 2, 2)))}).plan()
+    assert sum(len(step.moves.get(x, ())) for step in plan.steps) < 200
 
 
 def test_each_layer_computes_only_what_the_next_needs():
