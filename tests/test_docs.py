@@ -31,7 +31,7 @@ PARSED_ONLY = {
     r"^(pip install|python3 -m venv)\b": "needs a registry",
     r"^pytest\b": "is this suite",
 }
-COMPILED_ONLY = {r"\btorch\b": "needs PyTorch", r'^"tanh":': "is two lines out of the source"}
+COMPILED_ONLY = {r"\btorch\b": "needs PyTorch"}
 LAUNCHER = re.compile(r"^(\w+=\w+ |mpirun (-\S+ \S+ )+|taskset -c \S+ |\.venv/bin/)+")
 """It is left out, so a command runs as one process: this one."""
 FEW_STEPS = 100
@@ -129,7 +129,7 @@ def test_an_example_works(page, language, text, sandbox, run, namespaces, znn, m
             for words in shell_commands(text):
                 parse(words) if listed(" ".join(words), PARSED_ONLY) else execute(words, page, znn, monkeypatch)
         case "python" if listed(text, COMPILED_ONLY):
-            compile(f"{{{text}}}" if text.startswith('"') else text, page.name, "exec")
+            compile(text, page.name, "exec")
         case "python":
             exec(compile(text, page.name, "exec"), namespaces[page])
         case "toml" if "[[layer]]" in text:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from inspect import isfunction, signature
 
 import numpy as np
 
@@ -17,6 +18,7 @@ X = (2, 19, 3, 4, 5)
 WIDE = (2, 19, 5, 7, 9)
 CHANNEL = (1, 19, 1, 1, 1)
 SAME = ((1, 1),) * 3
+_UNCHECKED = ("constant", "stop_gradient")
 
 
 @dataclass(frozen=True)
@@ -60,14 +62,23 @@ def _convolutions(algorithm: str) -> dict[str, Case]:
     }
 
 
+def _of_one_tensor() -> dict[str, Callable[..., Node]]:
+    """So that a new op is checked without being asked for."""
+    functions = {name: op for name in ops.__all__ if isfunction(op := getattr(ops, name)) and name not in _UNCHECKED}
+    return {
+        name: function
+        for name, function in functions.items()
+        if sum(p.default is p.empty for p in signature(function).parameters.values()) == 1
+    }
+
+
 def cases() -> dict[str, Case]:
-    unary = ("exp", "tanh", "sigmoid", "softplus", "relu", "elu", "soft_sign", "absolute", "softmax", "log_softmax")
     return {
         **{name: case for algorithm in ALGORITHMS for name, case in _convolutions(algorithm).items()},
         "conv/pointwise": Case(ops.conv, (X, (19, 3, 1, 1, 1))),
         "conv/grouped": Case(partial(ops.conv, groups=3), ((2, 6, 3, 4, 5), (2, 9, 1, 3, 3))),
         "conv/depthwise": Case(partial(ops.conv, groups=19, stride=(1, 1, 2)), (WIDE, (1, 19, 2, 3, 3))),
-        **{name: Case(getattr(ops, name)) for name in unary},
+        **{name: Case(function) for name, function in _of_one_tensor().items()},  # Unless a case below replaces it.
         "log": Case(lambda x: ops.log(_positive(x))),
         "log1p": Case(lambda x: ops.log1p(x * x)),
         "sqrt": Case(lambda x: ops.sqrt(_positive(x))),

@@ -79,10 +79,14 @@ def compiled_for_now() -> None:
     advance(COMPILING, 1, 1)
 
 
+def source_digest(function: Callable[..., Any]) -> str:
+    """Text that changes with any source file beside a function's own."""
+    return _digest(_sources(Path(inspect.getfile(function)).parent), function.__module__, function.__name__)
+
+
 def _rename(function: Any, variant: object) -> str:
-    """Give a variant a symbol of its own, which changes with any source file beside it."""
-    sources = _sources(Path(inspect.getfile(function)).parent)
-    function.__qualname__ = f"{function.__name__}_{_digest(sources, function.__module__, function.__name__, variant)}"
+    """Give a variant a symbol of its own. Every routine is made with the code in this folder."""
+    function.__qualname__ = f"{function.__name__}_{_digest(source_digest(function), source_digest(jit), variant)}"
     return function.__qualname__
 
 

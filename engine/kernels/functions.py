@@ -65,6 +65,10 @@ def relu(x: Vec) -> Vec:
     return x.select("<", 0, 0, x)  # NaN stays NaN.
 
 
+def softplus(x: Vec) -> Vec:
+    return relu(x) + log1p(exp(-x.llvm("fabs")))
+
+
 def maximum(a: Vec, b: Vec) -> Vec:
     return b.select("!=", b, b, b.select(">", a, b, a))
 
@@ -87,22 +91,4 @@ def across(name: str, parts: Sequence[Vec], channels: int, lanes: int) -> Vec:
     return result
 
 
-FUNCTIONS: dict[str, Callable[..., Vec]] = {
-    "copy": lambda x: x,
-    "stop_gradient": lambda x: x,
-    "add": Vec.__add__,
-    "subtract": Vec.__sub__,
-    "multiply": Vec.__mul__,
-    "divide": Vec.__truediv__,
-    "exp": exp,
-    "log": log,
-    "log1p": log1p,
-    "sqrt": lambda x: x.llvm("sqrt"),
-    "tanh": lambda x: sigmoid(x * 2) * 2 - 1,
-    "sigmoid": sigmoid,
-    "softplus": lambda x: relu(x) + log1p(exp(-x.llvm("fabs"))),
-    "relu": relu,
-    "leaky_relu": lambda x, slope: x.select(">", 0, x, x * slope),
-    "maximum": maximum,
-    "where_greater": lambda a, b, yes, no: a.select(">", b, yes, no),
-}
+FUNCTIONS: dict[str, Callable[..., Vec]] = {}  # All that a sink may name. `ops.pointwise.define` adds them.

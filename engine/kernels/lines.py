@@ -77,8 +77,8 @@ def lines(
     for choice in menu(algorithm, pattern, first):
         with code.when(groups.equals(choice)):
             forward = circuit(algorithm, role, pattern, choice, first)
-            ends = zip(range(3), (planes - 1, count - 1, forward.sizes[0] - 1), strict=True)
-            z, y, x = (inside(axis, 0) & inside(axis, last) for axis, last in ends)
+            ends = planes, count, code.integer(forward.sizes[0])
+            z, y, x = (inside(axis, 0) & inside(axis, end - 1) for axis, end in enumerate(ends))
             for whole in code.branches(z & y & x) if reads_tensor else [True]:
                 for plane in code.range(planes):
                     for line in code.range(count):

@@ -97,8 +97,13 @@ class _Row:
 
 
 @traced
-def sink(code: Code, steps: tuple[Step, ...], channelled: tuple[bool, ...], channels: int, pack: int) -> None:
-    """Where a voxel's channels fill only part of a vector and voxels are adjacent, `pack` of them go together."""
+def sink(
+    code: Code, steps: tuple[Step, ...], channelled: tuple[bool, ...], channels: int, pack: int, sources: str
+) -> None:
+    """Where a voxel's channels fill only part of a vector and voxels are adjacent, `pack` of them go together.
+
+    `sources` stands for the code of the steps' functions, so that a change to one is compiled.
+    """
     table, n, z, y, x, depth, height, width, tile, *tile_steps, tile_vector, slot = code.arguments.words(14)
     count, *spacing, ahead, past_cache = table.words(_HEADER)
     rows, size = [table.words(_ROW, _HEADER + i * _ROW) for i in range(len(channelled))], code.vectors.size

@@ -6,8 +6,8 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from .compiler import routine
-from .functions import ACROSS_CHANNELS
+from .compiler import routine, source_digest
+from .functions import ACROSS_CHANNELS, FUNCTIONS
 from .machine import LINE, Vectors
 from .memory import Workspace, address, strides
 from .native import view, words
@@ -34,6 +34,11 @@ def _collector(dtype: np.dtype) -> int:
             out[i], sums[i] = sums[i], 0
 
     return routine(collect, dtype)
+
+
+@cache
+def _sources(names: frozenset[str]) -> str:
+    return " ".join(source_digest(FUNCTIONS[name]) for name in sorted(names & FUNCTIONS.keys()))
 
 
 @dataclass(frozen=True)
@@ -70,9 +75,10 @@ class Sink:
     def _code(self) -> int:
         channels, spatial = self.shape[1], self.steps[0] == ("tile",) or self.used_by("load")
         channelled = tuple(array.shape[1] == channels for array in self.arrays)
-        mixed = channels if any(step[0] in ACROSS_CHANNELS for step in self.steps) else 0
+        names = frozenset(step[0] for step in self.steps)
+        mixed = channels if names & ACROSS_CHANNELS.keys() else 0
         pack = self.widest.lanes // self.vectors.lanes if spatial else 1
-        return sink(self.vectors, tuple(self.steps), channelled, mixed, pack)
+        return sink(self.vectors, tuple(self.steps), channelled, mixed, pack, _sources(names))
 
     def bind(
         self, workspace: Workspace, slots: int, spacing: Sequence[int] = (1, 1, 1), ahead: int = 0

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .compiler import routine
+from .compiler import routine, source_digest
 from .machine import Vectors, host_vector_bytes
 from .native import I8, I32, I64, REGISTER_CLASS, call_with, external
 
@@ -260,6 +260,6 @@ def traced(generator: Callable[..., None]) -> Callable[..., int]:
             body(block)
 
         entry.__name__ = generator.__name__
-        return routine(entry, (vectors, settings))
+        return routine(entry, (source_digest(generator), vectors, settings))
 
     return compiled

@@ -2,37 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import wraps
 
+from ..kernels import functions as vector
+from ..kernels.trace import Vec
 from .node import AXES, Node, Op, Region, Shape, ShapeError, as_node
 
-# For each function, a rule for each input: (change of that input, output, *inputs) -> change of the output.
-# The Jacobian is symmetric, so one rule serves both modes. `kernels/functions.py` has the values.
 Rule = Callable[..., Node] | None
 RULES: dict[str, Sequence[Rule]] = {
-    "copy": [lambda d, y, x: d],
-    "stop_gradient": [None],
-    "add": [lambda d, y, a, b: d, lambda d, y, a, b: d],
-    "subtract": [lambda d, y, a, b: d, lambda d, y, a, b: -d],
-    "multiply": [lambda d, y, a, b: d * b, lambda d, y, a, b: d * a],
-    "divide": [lambda d, y, a, b: d / b, lambda d, y, a, b: -d * y / b],
-    "exp": [lambda d, y, x: d * y],
-    "log": [lambda d, y, x: d / x],
-    "log1p": [lambda d, y, x: d / (1 + x)],
-    "sqrt": [lambda d, y, x: d * 0.5 / y],
-    "tanh": [lambda d, y, x: d * (1 - y * y)],
-    "sigmoid": [lambda d, y, x: d * y * (1 - y)],
-    "softplus": [lambda d, y, x: d * apply("sigmoid", x)],
-    "relu": [lambda d, y, x: where_greater(y, 0, d, 0)],
-    "leaky_relu": [lambda d, y, x, slope: where_greater(y, 0, d, d * slope), None],
-    "maximum": [lambda d, y, a, b: where_greater(b, a, 0, d), lambda d, y, a, b: where_greater(b, a, d, 0)],
     "channel_sum": [lambda d, y, x: apply("channel_sum", d)],
     "channel_max": [None],  # Only for a shift that cancels.
-    "where_greater": [
-        None,
-        None,
-        lambda d, y, a, b, yes, no: where_greater(a, b, d, 0),
-        lambda d, y, a, b, yes, no: where_greater(a, b, 0, d),
-    ],
 }
 
 
@@ -71,26 +50,55 @@ def apply(function: str, *inputs: Node | float) -> Node:
     return Pointwise(function)(*map(as_node, inputs))
 
 
+def define(name: str, value: Callable[..., Vec], *rules: Rule) -> Callable[..., Node]:
+    """A function from its value on vectors, and a rule for each input, or None where it has no gradient.
+
+    A rule is (change of that input, output, *inputs) -> change of the output. The Jacobian is symmetric, so one rule
+    serves both modes.
+    """
+    vector.FUNCTIONS[name], RULES[name] = value, rules
+    return wraps(value, assigned=())(lambda *inputs: apply(name, *inputs))
+
+
 def broadcast(x: Node | float, shape: Shape) -> Node:
     x = as_node(x)
     return x if x.shape == shape else Pointwise("copy", shape)(x)
 
 
-def _unary(function: str) -> Callable[[Node], Node]:
-    return lambda x: apply(function, x)
-
-
-stop_gradient, exp, log, log1p, sqrt = map(_unary, ("stop_gradient", "exp", "log", "log1p", "sqrt"))
-tanh, sigmoid, softplus, relu = map(_unary, ("tanh", "sigmoid", "softplus", "relu"))
-
-
-def where_greater(a: Node | float, b: Node | float, yes: Node | float, no: Node | float) -> Node:
-    return apply("where_greater", a, b, yes, no)
-
-
-def maximum(a: Node | float, b: Node | float) -> Node:
-    """The greater of two. A tie's gradient goes to the first."""
-    return apply("maximum", a, b)
+define("copy", lambda x: x, lambda d, y, x: d)
+define("add", Vec.__add__, lambda d, y, a, b: d, lambda d, y, a, b: d)
+define("subtract", Vec.__sub__, lambda d, y, a, b: d, lambda d, y, a, b: -d)
+define("multiply", Vec.__mul__, lambda d, y, a, b: d * b, lambda d, y, a, b: d * a)
+define("divide", Vec.__truediv__, lambda d, y, a, b: d / b, lambda d, y, a, b: -d * y / b)
+stop_gradient = define("stop_gradient", lambda x: x, None)
+exp = define("exp", vector.exp, lambda d, y, x: d * y)
+log = define("log", vector.log, lambda d, y, x: d / x)
+log1p = define("log1p", vector.log1p, lambda d, y, x: d / (1 + x))
+sqrt = define("sqrt", lambda x: x.llvm("sqrt"), lambda d, y, x: d * 0.5 / y)
+tanh = define("tanh", lambda x: vector.sigmoid(x * 2) * 2 - 1, lambda d, y, x: d * (1 - y * y))
+sigmoid = define("sigmoid", vector.sigmoid, lambda d, y, x: d * y * (1 - y))
+softplus = define("softplus", vector.softplus, lambda d, y, x: d * sigmoid(x))
+relu = define("relu", vector.relu, lambda d, y, x: where_greater(y, 0, d, 0))
+_leaky_relu = define(
+    "leaky_relu",
+    lambda x, slope: x.select(">", 0, x, x * slope),
+    lambda d, y, x, slope: where_greater(y, 0, d, d * slope),
+    None,
+)
+where_greater = define(
+    "where_greater",
+    lambda a, b, yes, no: a.select(">", b, yes, no),
+    None,
+    None,
+    lambda d, y, a, b, yes, no: where_greater(a, b, d, 0),
+    lambda d, y, a, b, yes, no: where_greater(a, b, 0, d),
+)
+maximum = define(  # A tie's gradient goes to the first.
+    "maximum",
+    vector.maximum,
+    lambda d, y, a, b: where_greater(b, a, 0, d),
+    lambda d, y, a, b: where_greater(b, a, d, 0),
+)
 
 
 def minimum(a: Node | float, b: Node | float) -> Node:
@@ -109,7 +117,7 @@ def leaky_relu(x: Node, slope: Node | float) -> Node:
     """A fixed, positive slope keeps the sign, so its derivative needs only the output."""
     if isinstance(slope, Node) or slope <= 0:
         return where_greater(x, 0, x, x * slope)
-    return apply("leaky_relu", x, slope)
+    return _leaky_relu(x, slope)
 
 
 def elu(x: Node, alpha: float = 1.0) -> Node:
