@@ -114,6 +114,24 @@ class Paired(Real):
         return [sums[0] + code.shuffle(sums[1].value, [i ^ 1 for i in range(code.vectors.lanes)])]
 
 
+class TwoRows(Real):
+    """As `Paired`, where it is two rows of A that are adjacent. Each row of the tables stands for both."""
+
+    sums = 2
+
+    def right(self, b: Rows) -> list[Vec]:
+        row = b(0, 0)
+        return [row, row.code.shuffle(row.value, [i ^ 1 for i in range(row.code.vectors.lanes)])]
+
+    def left(self, code: Code, a: Int, offset: Int) -> list[Vec]:
+        return [code.repeated(a, offset, 2)] * 2
+
+    def results(self, sums: list[Vec]) -> list[Vec]:
+        (own, other), lanes = sums, range(sums[0].code.vectors.lanes)
+        masks = ([i if i % 2 == row else len(lanes) + (i ^ 1) for i in lanes] for row in (0, 1))
+        return [own.code.shuffle(own.value, mask, other.value) for mask in masks]
+
+
 class Folded(Real):
     """B is so narrow that a run of its rows makes one vector. One multiply-add does a whole step."""
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .gemm import PRODUCT, STREAMS, Folded, Paired, Real, gemm, row_table
+from .gemm import PRODUCT, STREAMS, Folded, Paired, Real, TwoRows, gemm, row_table
 from .machine import LINE, SHARED_CACHE_SHARE
 from .memory import Workspace, address, strides
 from .schedule import Schedule
@@ -62,10 +62,22 @@ def panel_place(s: Schedule, panel: range) -> tuple[int, int]:
     return s.problem.channels * panel.start * s.item, len(panel) * s.item
 
 
+def _in_pairs(offsets: np.ndarray, gap: int) -> bool:
+    return len(offsets) % 2 == 0 and bool((offsets[1::2] - offsets[::2] == gap).all())
+
+
 def _product(
     s: Schedule, workspace: Workspace, panel: range, phase: Phase, form: Real, ahead: Sequence[int], **fields: int
 ) -> list[int]:
     """A row of `PRODUCT`. Each stream prefetches its bytes of `ahead`, evenly over the product of a whole block."""
+    if (
+        form == Real(1)
+        and _in_pairs(phase.rows, 4)
+        and _in_pairs(phase.results, s.vectors.size)
+        and s.vectors.item == 4
+    ):
+        form, fields["rows"] = TwoRows(1), fields["rows"] // 2
+        phase = phase._replace(rows=phase.rows[::2], results=phase.results[::2])
     steps = max(-(-len(phase.rows) // form.rows(s.vectors)) * len(phase.depth) // form.run, 1)
     for name, size, lines in zip(STREAMS, ahead, form.prefetches, strict=True):
         fields[name] = min(-(-size // steps), lines * LINE)

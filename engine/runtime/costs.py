@@ -60,7 +60,8 @@ def _direct_groups(problem: Problem) -> Iterator[tuple[int, ...]]:
         groups = -(-outputs // (stencil.spacing * len(stencil.pattern.phases)))
         return -(-groups // -(-groups // most))
 
-    return (tuple(map(even, problem.stencils, problem.out[2:], shape)) for shape in DIRECT_TILES)
+    tiles = (map(even, problem.stencils, problem.out[2:], shape) for shape in DIRECT_TILES)
+    return ((z, y, x + x % 2) for z, y, x in tiles)  # So that products can take rows in pairs.
 
 
 def blocks(one: Schedule) -> Iterator[Schedule]:
