@@ -17,9 +17,10 @@ from .threads import Task, TaskList
 from .transform import Transform
 
 Parts = Sequence[np.ndarray]  # Tensors whose channels follow one another.
-Transforms = dict[object, np.ndarray]  # Of constant weights, for the last two sizes of tile.
+Transforms = dict[object, np.ndarray]  # Of constant weights, for the last size of tile, and a small one before.
 Value = tuple[np.ndarray, Sink, Transforms | None]
 Gradient = tuple[Parts, Sink]  # The partner, and the way out for the weights' gradient.
+_CHEAP_TO_KEEP = 4 << 20  # bytes
 _DISTANT = 3 * SHARED_CACHE_SHARE  # Bytes of transformed tiles for each thread.
 
 
@@ -100,11 +101,11 @@ class _Builder:
         else:
             key = (s.algorithm, s.problem.patterns, (s.problem.parts, s.fold) if s.direct else s.groups)
             memory = kept.pop(key, None)
+            for old in list(kept)[:-1] + [old for old, array in kept.items() if len(array) > _CHEAP_TO_KEEP]:
+                kept.pop(old, None)
             if memory is None:
                 memory = aligned(s.weights_bytes)
                 TaskList(self.pack(weights, address(memory)), workspace.threads).run()
-            for old in list(kept)[:-1]:
-                del kept[old]
             kept[key] = memory
             self.set(weights=workspace.hold(kept[key]))
         products = value_products(s, workspace, self.fresh)

@@ -123,16 +123,14 @@ class _Pool:
     """The helpers of one Python thread. They end with it."""
 
     def __init__(self, threads: int) -> None:
-        memory = aligned(_POOL_BYTES)
-        memory[:], self.start, act = 0, address(memory), _actor()
+        self._memory, act, helpers = aligned(_POOL_BYTES), _actor(), list[threading.Thread]()
+        self._memory[:], self.start = 0, address(self._memory)
         act(_START, self.start)
-        helpers = [
-            threading.Thread(None, act, "znn", (_SERVE, self.start, thread), daemon=True)
-            for thread in range(1, threads)
-        ]
-        for each in helpers:
+        weakref.finalize(self, _end, self._memory, helpers, os.getpid())
+        for thread in range(1, threads):
+            each = threading.Thread(None, act, "znn", (_SERVE, self.start, thread), daemon=True)
             each.start()
-        weakref.finalize(self, _end, memory, helpers, os.getpid())
+            helpers.append(each)
 
 
 def _end(memory: np.ndarray, helpers: Sequence[threading.Thread], process: int) -> None:

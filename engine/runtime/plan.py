@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from .program import Program
 
 BYTES_A_SECOND = 1e10  # For each core, in passes that only stream memory.
-WORTH_SLABS = 400 << 20  # Bytes of tensors.
 THINNEST_SLAB = 16
 ROW_SCRATCH = 1 << 16  # Bytes for each thread, in passes that do not convolve.
 
@@ -75,8 +74,9 @@ class Plan:
 
     def _slabs(self, groups: Sequence[Group]) -> Slabs | None:
         """If the tensors are large, the outputs can be made a few planes at a time, and that takes less memory."""
+        small = self.unsliced_bytes <= self.program.settings.unsliced
         sums = any(isinstance(node.op, Total | WeightGradient) for node in self.fusion.home)
-        if self.unsliced_bytes <= WORTH_SLABS or sums or len({self.regions[x][2] for x in self.outputs}) > 1:
+        if small or sums or len({self.regions[x][2] for x in self.outputs}) > 1:
             return None
         slabs = Slabs(groups, self.fusion, self.outputs, self._thickness())
         return slabs if place(self._buffers(slabs).values()) < self.unsliced_bytes else None

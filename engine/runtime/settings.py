@@ -14,6 +14,7 @@ class Settings:
     algorithm: str | None = None  # None is the fastest for each convolution.
     profile: bool = False
     vector_bytes: int | None = None  # None is this CPU's. LLVM emulates the others.
+    unsliced: int = 400 << 20  # Bytes of tensors, beyond which a plan runs a few planes at a time.
 
     def __post_init__(self) -> None:
         for value, known in ((self.dtype, ("float32", "float64")), (self.algorithm, ALGORITHMS)):

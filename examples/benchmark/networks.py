@@ -2,7 +2,7 @@
 
     python networks.py FOLDER
 
-writes NAME_infer.onnx and NAME_train.onnx for each, at the input sizes that are timed.
+writes NAME_infer.onnx for each, and NAME_train.onnx for most, at the input sizes that are timed.
 """
 
 import itertools
@@ -116,6 +116,27 @@ def dense7():
     return dense((7, 16), (7, 24), (7, 32), (7, 32), (7, 32), (7, 32), (1, 1))
 
 
+def odd_unet():
+    return UNet(
+        [21, 43, 77],
+        lambda i, o, _: nn.Sequential(unit(i, o, (1, 5, 5), activation=nn.ELU), unit(o, o, activation=nn.ELU)),
+        lambda _: nn.AvgPool3d(2),
+        lambda i, o: nn.Sequential(nn.Conv3d(i, o, 1), nn.Upsample(scale_factor=2, mode="trilinear")),
+    )
+
+
+def odd_dense():
+    return dense(((3, 7, 7), 18), ((1, 2, 2), 0), ((2, 4, 4), 27), (5, 45), ((2, 2, 2), 0), (3, 45), (1, 5))
+
+
+def separable():
+    def block(i, o, _level):
+        depthwise = [nn.Conv3d(o, o, 5, padding=2, groups=o), nn.BatchNorm3d(o)]
+        return nn.Sequential(unit(i, o, (1, 1, 1)), *depthwise, unit(o, 2 * o, (1, 1, 1)), nn.Conv3d(2 * o, o, 1))
+
+    return UNet([24, 48, 96], block, lambda _: nn.MaxPool3d(2), lambda i, o: nn.ConvTranspose3d(i, o, 2, 2), add=True)
+
+
 # name: (builder, input shape for inference, input shape for a training step)
 NETWORKS = {
     "unet": (unet, (64, 96, 96), (64, 64, 64)),
@@ -124,6 +145,9 @@ NETWORKS = {
     "n4": (n4, (606, 606), (350, 350)),
     "dense5": (dense5, (120, 120, 120), (96, 96, 96)),
     "dense7": (dense7, (96, 96, 96), (68, 68, 68)),
+    "odd_unet": (odd_unet, (24, 132, 132)),
+    "odd_dense": (odd_dense, (50, 130, 130)),
+    "separable": (separable, (44, 84, 100)),
 }
 
 
