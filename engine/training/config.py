@@ -22,6 +22,7 @@ from pydantic import (
 
 from ...datasets.pairing import locate, pair
 from ...datasets.volume import Volume
+from ...datasets.voxel_size import has_unit, in_nanometres
 from ..errors import InputError, suggest
 from ..inference.memory import parse_size
 from ..networks.loading import preset_name
@@ -41,6 +42,12 @@ def _split(value: Any) -> Any:
 
 def _split_offsets(value: Any) -> Any:
     return value.replace(";", " ").split() if isinstance(value, str) and value not in ("short", "long") else value
+
+
+def _sides(value: Any) -> Any:
+    """Text with a unit is kept, so that the config as run has that too."""
+    sides = in_nanometres(value) if isinstance(value, str) else value
+    return value if has_unit(value) else sides
 
 
 def _seconds(value: Any) -> Any:
@@ -96,7 +103,10 @@ class Config(_Table):
     holdout: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     """The share of `volumes` kept for validation when `validation` is empty. 0 trains on everything."""
     axes: str | None = None
-    voxel_size: Annotated[tuple[PositiveFloat, PositiveFloat, PositiveFloat], Listed] | None = None
+    voxel_size: Annotated[tuple[PositiveFloat, PositiveFloat, PositiveFloat] | str, BeforeValidator(_sides)] | None = (
+        None
+    )
+    """In nm, or text that ends in a unit."""
     channels: Annotated[tuple[NonNegativeInt, ...], Listed] | None = None
     normalize: str | None = None
 

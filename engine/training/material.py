@@ -14,6 +14,7 @@ from ...datasets.intensity import DEFAULT_RULE, check_rule, measure, normalized
 from ...datasets.labels import Labels, as_ids, listed, survey
 from ...datasets.opening import opener
 from ...datasets.volume import Volume, open_volume
+from ...datasets.voxel_size import in_nanometres
 from ..errors import InputError
 from ..networks.loading import load_network
 from ..networks.model import Model
@@ -89,7 +90,8 @@ def _open(
         if sources.keys() != inputs.keys():
             raise InputError(f"The images are named {list(sources)}, but the network's inputs are {list(inputs)}.")
         sources = [source for name in inputs for source in _as_list(sources[name])]
-    image = stacked([open_lightly(source, config.axes, config.voxel_size) for source in _as_list(sources)])
+    voxel_size = config.voxel_size and in_nanometres(config.voxel_size)
+    image = stacked([open_lightly(source, config.axes, voxel_size) for source in _as_list(sources)])
     image = open_volume(image, channels=config.channels)
     spatial = config.axes and config.axes.lower().replace("c", "")
     label = open_lightly(entry.label, config.axes if task == "values" else spatial)
