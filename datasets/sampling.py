@@ -62,6 +62,7 @@ class Sampler:
         )
         self.readers = list(self._readers(examples, inf if held is None else held))
         self.nbytes = sum(_bytes(each.example, each.near) for each in self.readers if each.near)
+        self.reads_files = not all(each.near for each in self.readers)
         for each in examples:
             if not mirror and not each.image.box.contains(Box.of(window.input)):
                 raise InputError(

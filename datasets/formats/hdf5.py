@@ -10,6 +10,7 @@ import numpy as np
 
 from ...engine.errors import InputError
 from ...engine.progress import log
+from .deflated import Deflated, suits
 from .stored import Stored, choose_dataset, nanometres
 
 _CHUNK_CACHE = 16 << 20
@@ -23,11 +24,13 @@ def read(path: Path, dataset: str | None) -> Stored:
         file.close()
         return read(path, choose_dataset(path, dataset, volumes(path)))
     array = file[dataset]
-    filters = array.id.get_create_plist()
-    if not all(h5py.h5z.filter_avail(filters.get_filter(i)[0]) for i in range(filters.get_nfilters())):
+    creation = array.id.get_create_plist()
+    filters = [creation.get_filter(i)[0] for i in range(creation.get_nfilters())]
+    if not all(map(h5py.h5z.filter_avail, filters)):
         import_module("hdf5plugin")
     attributes = read_attributes(array)
-    return Stored(array, _axes(path, array, attributes), spacing_in(attributes), attributes, dataset)
+    voxels = Deflated(array, _CHUNK_CACHE) if suits(array, filters) else array
+    return Stored(voxels, _axes(path, array, attributes), spacing_in(attributes), attributes, dataset)
 
 
 def read_attributes(array: h5py.Dataset) -> dict[str, Any]:

@@ -5,12 +5,13 @@ import json
 import mmap
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 from pathlib import Path
 from tempfile import TemporaryFile, gettempdir
+from threading import Lock
 from typing import IO, Any, Literal
 from weakref import finalize
 
@@ -21,6 +22,7 @@ from ..box import sizes_text
 
 _MARK = b"znn:"
 _MOST_MAPPED = 32 << 20  # Bytes of a file that count towards the memory in use.
+_UNPACKING = Lock()  # So that threads share one unpacked copy.
 _EXTRAS = ("hdf5plugin", "imagecodecs", "mrcfile", "nibabel")
 _NANOMETRES = {
     name: size
@@ -41,7 +43,7 @@ _NANOMETRES = {
 class Stored:
     """An array as its file has it."""
 
-    array: Any  # Has `shape` and `dtype`, and gives an ndarray for a tuple of slices. `chunks` are decoded whole.
+    array: Any  # Has `shape` and `dtype`, and gives any thread an ndarray for slices. `chunks` are decoded whole.
     axes: str | None = None  # A letter of "tczyx" for each axis, "?" for one in doubt; None if the file names none.
     spacing: Sequence[float | None] = ()  # In nm, for the axes that are z, y or x, in their stored order.
     attributes: Mapping[str, Any] = field(default_factory=dict)
@@ -86,7 +88,8 @@ class Mapped:
         return file
 
     def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
-        with nullcontext(self._unpacked) if self.gzipped else self.path.open("rb") as file:
+        with _UNPACKING if self.gzipped else self.path.open("rb") as plain:
+            file: Any = self._unpacked if self.gzipped else plain
             pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         wanted: np.ndarray = np.ndarray(self.shape, self.dtype, pages, self.offset, order=self.order)[index]
         result = np.empty_like(wanted)

@@ -42,7 +42,9 @@ class _Pages:
         numbers = np.arange(len(series)).reshape(self.shape[:outer])[index[:outer]]
         voxels = np.empty((*numbers.shape, *inner), self.dtype)
         for place, number in np.ndenumerate(numbers):
-            series[int(number)].asarray(out=voxels[place])
+            with self.file.filehandle.lock:  # Finding a page may seek.
+                page = series[int(number)]
+            page.asarray(out=voxels[place])
         return voxels
 
 

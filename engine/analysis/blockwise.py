@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
-from threading import Lock
 
 import numpy as np
 
@@ -29,7 +28,6 @@ from .notes import read_note, write_note
 BLOCK = (128, 128, 128)
 NOTES = 2  # Raise this with any change to what notes hold, or to how fragments are cut.
 MOST_FRAGMENTS = (1 << 31) - 1
-FILES = Lock()  # Not every format's reader or writer can be shared by threads.
 
 Arrays = dict[str, np.ndarray]
 
@@ -109,12 +107,12 @@ class Fragments:
         return self.folder / "{}-{}-{}-{}.zip".format(kind, *block.start)
 
     def _cut(self, block: Box) -> Arrays:
-        wanted = _read(self.mask, block)[0] if self.mask else np.True_
+        wanted = self.mask.read(block)[0] if self.mask else np.True_
         if not wanted.any():
             nothing = {"sizes": np.zeros(0, int), "peaks": np.zeros(0, np.float32)}
             return {"ids": np.zeros(block.shape, np.uint8)} | nothing | Contacts.of([], 0)._asdict()
         outer = block.grow([self.method.margin] * 3, (0, 0, 0)).intersect(self.region)
-        voxels, own = _read(self.prediction, outer), block.relative_to(outer).slices
+        voxels, own = self.prediction.read(outer), block.relative_to(outer).slices
         ids, inside = (each[own] for each in self.method.fragments(voxels))
         ids = connected(ids * wanted, self.method.flat)
         sizes = np.bincount(ids.ravel())
@@ -168,8 +166,3 @@ def block_bytes(shape: Sequence[int], channels: int, offsets: Offsets) -> int:
     sides = np.minimum(BLOCK, shape)
     rim = sum(sides.prod() - np.maximum(sides - np.abs(offset), 0).prod() for offset in offsets)
     return int(max(sides.prod() * (130 + 4 * channels) + 8 * rim, 80 * rim))
-
-
-def _read(volume: Volume, box: Box) -> np.ndarray:
-    with FILES:
-        return volume.read(box)

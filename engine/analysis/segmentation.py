@@ -9,6 +9,7 @@ from functools import partial
 from math import ceil
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Lock
 from typing import Any
 from zlib import crc32
 
@@ -23,7 +24,7 @@ from ..inference.crew import Crew
 from ..inference.forecast import WRITTEN_A_SECOND, Forecast
 from ..inference.memory import BASE_BYTES, warn_if_over
 from ..progress import advance, log
-from .blockwise import BLOCK, FILES, NOTES, Fragments, block_bytes
+from .blockwise import BLOCK, NOTES, Fragments, block_bytes
 from .comparison import computed_region, within
 from .graph import FRAGMENT_BYTES
 from .merging import CONTACT_BYTES
@@ -31,6 +32,7 @@ from .reading import as_probabilities
 from .recipe import choose_recipe
 
 _MERGED_A_SECOND = 1e6  # contacts
+_WRITING = Lock()  # Not every format's writer can be shared by threads.
 
 
 class Segmentation:
@@ -110,5 +112,5 @@ class Segmentation:
 def _relabel(fragments: Fragments, objects: np.ndarray, store: Callable[[Box, np.ndarray], None], box: Box) -> None:
     ids = objects.take(fragments.read(box))
     if ids.any():
-        with FILES:
+        with _WRITING:
             store(box, ids)

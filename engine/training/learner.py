@@ -23,7 +23,8 @@ Batch = tuple[Feeds, list[Patch]]
 ONE = (1, 1, 1, 1, 1)
 AVERAGED = 0.02
 """The model averages its weights and statistics over about this share of the steps so far."""
-CORES_PER_SAMPLER = 8
+CORES_PER_SAMPLER, CORES_PER_READER = 8, 2
+"""A thread that makes batches keeps this many cores fed: from memory, and from files that it must unpack."""
 
 
 def make_batch(recipe: Recipe, number: int) -> Batch:
@@ -62,7 +63,7 @@ class Learner:
         settings = Settings(
             config.dtype, config.threads or team.cores, config.algorithm, config.profile, team.vector_bytes
         )
-        self.workers = -(-settings.cores // CORES_PER_SAMPLER)
+        self.workers = -(-settings.cores // (CORES_PER_READER if recipe.sampler.reads_files else CORES_PER_SAMPLER))
         self.descent = Descent(loss, network.weights, network.statistics, updates, optimizer, settings)
 
     def batches(self, first: int) -> Generator[Batch, None, None]:
