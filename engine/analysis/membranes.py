@@ -8,8 +8,10 @@ import numpy as np
 
 from ..errors import InputError
 from ..progress import log
+from .basins import connected
 from .comparison import Comparison
 from .instances import rand_f
+from .nearest import filled
 from .overlap import Overlap
 from .reading import as_probabilities
 
@@ -64,14 +66,9 @@ def membrane_scores(
 
 def section_scores(interior: np.ndarray, cells: np.ndarray, thresholds: Sequence[float]) -> list[float]:
     """The score over true interiors, after each predicted border voxel has joined its nearest predicted cell."""
-    from scipy import ndimage
+    truth = _components(cells)
+    return [rand_f(Overlap.of(truth, filled(_components(interior > level)), cells)) for level in thresholds]
 
-    truth = ndimage.label(cells)[0]
 
-    def score(threshold: float) -> float:
-        found, count = ndimage.label(interior > threshold)
-        if count:
-            found = found[*ndimage.distance_transform_edt(found == 0, return_distances=False, return_indices=True)]
-        return rand_f(Overlap.of(truth, found, cells))
-
-    return [score(threshold) for threshold in thresholds]
+def _components(section: np.ndarray) -> np.ndarray:
+    return connected(section[None], flat=True)[0]

@@ -82,9 +82,23 @@ class Overlap:
 
     def summed(self) -> "Overlap":
         """With equal rows added up."""
+        if len(self.count) and min(self.truth.min(), self.found.min()) >= 0:
+            sides = int(self.truth.max()) + 1, int(self.found.max()) + 1
+            if sides[0] * sides[1] <= 4 * len(self.count):
+                return self._tabled(*sides)
         order, starts = group(self.truth, self.found)
         count, spot = np.add.reduceat(self.count[order], starts), np.maximum.reduceat(self.spot[order], starts)
         return Overlap(self.truth[order[starts]], self.found[order[starts]], count, spot)
+
+    def _tabled(self, height: int, width: int) -> "Overlap":
+        """Small ids, such as classes, need no sorting: each pair has a cell in a table."""
+        cells = self.truth.astype(np.int64) * width + self.found.astype(np.int64)
+        count, spot = np.zeros((2, height * width), np.int64)
+        np.add.at(count, cells, self.count)
+        np.maximum.at(spot, cells, self.spot)
+        used = np.flatnonzero(count)
+        truth, found = np.divmod(used, width)
+        return Overlap(truth.astype(self.truth.dtype), found.astype(self.found.dtype), count[used], spot[used])
 
     def select(self, rows: np.ndarray) -> "Overlap":
         return Overlap(self.truth[rows], self.found[rows], self.count[rows], self.spot[rows])
