@@ -10,8 +10,8 @@ from znn.datasets.volume import open_volume
 from znn.engine import InputError
 
 
-def read(address):
-    return open_volume(address).read()[0]
+def read(address, axes=None):
+    return open_volume(address, axes).read()[0]
 
 
 def split(raw, label, training, testing):
@@ -21,7 +21,8 @@ def split(raw, label, training, testing):
 
 
 def isbi2012(folder):
-    return split(read(folder / "train-volume.tif"), read(folder / "train-labels.tif"), 20 / 30, 5 / 30)
+    raw, label = (read(folder / name, "zyx") for name in ("train-volume.tif", "train-labels.tif"))
+    return split(raw, label, 20 / 30, 5 / 30)
 
 
 def medulla(folder):
@@ -69,7 +70,7 @@ def main():
             for group, volumes in parts.items():
                 for name, volume in zip(("raw", "label"), volumes, strict=True):
                     file.create_dataset(f"{group}/{name}", data=volume).attrs["element_size_um"] = voxel_size
-    except (InputError, OSError) as error:
+    except (InputError, KeyError, OSError) as error:
         parser.error(str(error))
     print(f"Wrote {out}, with {', '.join(parts)}.")
 

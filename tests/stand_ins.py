@@ -99,8 +99,9 @@ def blended_onnx(path):
 
 
 def isbi2012(folder):
-    save(f"{folder}/train-volume.tif", RAW)
-    save(f"{folder}/train-labels.tif", TWO)
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for name, array, axes in ("train-volume.tif", RAW, "ZYX"), ("train-labels.tif", TWO, "TYX"):  # ImageJ writes both.
+        tifffile.imwrite(Path(folder, name), array, byteorder=">", imagej=True, metadata={"axes": axes})
 
 
 def medulla(folder):
@@ -119,6 +120,7 @@ def nuclei(folder):
 def hippocampus(folder):
     for role, array in ("imagesTr", RAW), ("labelsTr", (IDS % 3).astype(np.uint8)):
         cases(f"{folder}/{role}/hippocampus_{{:03}}.nii.gz", array, range(23, 31))
+        Path(folder, role, "._hippocampus_023.nii.gz").write_bytes(b"A file that macOS leaves in an archive.")
 
 
 def makers(run):

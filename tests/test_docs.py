@@ -184,6 +184,15 @@ def test_links_lead_somewhere():
     assert [f"{page.name}: {to.name}#{at}" for page, to, at in broken] == []
 
 
+def test_sections_and_cases_are_split_as_the_examples_say(tmp_path):
+    script = runpy.run_path(str(ROOT / "examples/prepare.py"))
+    for count, shares, middle, end in (30, (20 / 30, 5 / 30), 20, 25), (250, (130 / 250, 60 / 250), 130, 190):
+        parts = script["split"](range(count), range(count), *shares)
+        assert parts == {"train": (range(middle),) * 2, "test": (range(middle, end),) * 2}
+    stand_ins.hippocampus(tmp_path)
+    assert list(script["hippocampus"](tmp_path)) == [f"{'train' if n < 26 else 'test'}/{n:03}" for n in range(23, 31)]
+
+
 def test_the_neurons_are_prepared_from_their_supervoxels(tmp_path):
     stand_ins.medulla(tmp_path)
     parts = runpy.run_path(str(ROOT / "examples/prepare.py"))["medulla"](tmp_path)
