@@ -35,6 +35,12 @@ def test_every_part_gives_its_rows(znn):
     ]
 
 
+def test_rows_do_without_scikit_image(monkeypatch):
+    monkeypatch.setitem(sys.modules, "skimage", None)
+    rows = bench_suite(["commands"], "(eval|segment)/tiny/api", 1)
+    assert [(row.seconds > 0, row.beside, row.ratio) for row in rows] == [(True, None, None)] * 2
+
+
 def test_the_backward_pass_that_is_timed_alone_gives_the_true_gradient(monkeypatch):
     made, runner, case = [], layers._runner, layers._cases()["softmax"]
     monkeypatch.setattr(layers, "_runner", lambda *given: made.append(runner(*given)) or made[-1])

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import mkdtemp
 from timeit import timeit
@@ -14,12 +16,13 @@ from typing import Any
 import h5py
 import numpy as np
 import onnx
-from skimage.metrics import variation_of_information
-from skimage.segmentation import watershed
+from scipy import ndimage
 
 from .... import engine
 from ....datasets.box import Triple
-from ...networks.model import Model
+from ...analysis.membranes import THRESHOLDS
+from ...networks.model import Model, load_state
+from ...training.demo import run_demo
 from ..network import bench_network
 from .rows import Figures, Order, Timing
 from .samples import affinities, image_and_ids
@@ -29,6 +32,7 @@ TRAINING: dict[str, dict[str, Any]] = {  # The large network is the default one.
     "tiny": {"steps": 5, "patch": "12,20,20", "batch": 1, "widths": "16,16"},
     "large": {"steps": 20, "patch": "40,56,56", "batch": 1},
 }
+DEMO_STEPS = 20
 MANY = 20  # Volumes in one command.
 FUNCTIONS = {"info": "describe", "infer": "predict", "eval": "evaluate"}  # Where the API's name is not the command's.
 ZNN = "from znn.cli.main import main; main()"
@@ -39,7 +43,7 @@ class Call:
     command: str
     arguments: Callable[[], list[Any]]  # Anew for each run, since a finished output would be recognised.
     options: Callable[[], dict[str, Any]]
-    beside: str
+    beside: str | None  # None if that library is not installed.
     bound: Callable[[], float]
 
     def through_api(self) -> None:
@@ -57,16 +61,28 @@ def time_commands(order: Order) -> list[Timing]:
     start = cache(lambda library: order.best(partial(_python, f"import {library}")))
 
     def api(call: Call) -> Figures:
-        return order.best(call.through_api), call.beside, call.bound()
+        seconds = order.best(call.through_api)
+        return (seconds, call.beside, call.bound()) if call.beside else (seconds, None, None)
 
     def process(call: Call) -> Figures:
-        return order.best(call.as_process), f"import numba + {call.beside}", start("numba") + call.bound()
+        seconds = order.best(call.as_process)
+        if not call.beside:
+            return seconds, None, None
+        return seconds, f"import numba + {call.beside}", start("numba") + call.bound()
+
+    def demo() -> Figures:
+        seconds = order.best(lambda: run_demo(order.fresh("demo"), DEMO_STEPS, order.settings.cores))
+        run = order.folder / "out/demo/run"
+        step = bench_network(run, "train", None, min(order.repeats, 3), settings=order.settings).seconds
+        return seconds, "its steps", DEMO_STEPS * load_state(run / "checkpoint.h5")["settings"]["batch"] * step
 
     def cold(call: Call) -> Figures:
         seconds = timeit(partial(call.as_process, ZNN_CACHE=mkdtemp(dir=order.folder)), number=1)
         return seconds, "a warm cache", order.best(call.as_process)
 
-    rows = {"help": lambda: (order.best(partial(_python, ZNN, "--help")), "import typer", start("typer"))}
+    rows: dict[str, Callable[[], Figures]] = {
+        "help": lambda: (order.best(partial(_python, ZNN, "--help")), "import typer", start("typer"))
+    }
     for size in SIZES:
         scene = _Scene(order, size)
         for name, call in scene.calls().items():
@@ -75,7 +91,25 @@ def time_commands(order: Order) -> list[Timing]:
                 rows[f"{name}/{size}/process"] = partial(process, call)
         if size == "large":
             rows["train/cold"] = partial(cold, scene.training("ids", "affinities", steps=1))
-    return order.time("commands", rows)
+    return order.time("commands", rows | {"demo/api": demo})
+
+
+def _with_skimage(name: str) -> str | None:
+    return f"skimage {name}" if find_spec("skimage") else None
+
+
+def _watershed(affinities: np.ndarray) -> object:
+    return import_module("skimage.segmentation").watershed(-affinities.mean(0).round(1))
+
+
+def _voi(found: np.ndarray, truth: np.ndarray) -> object:
+    return import_module("skimage.metrics").variation_of_information(found, truth)
+
+
+def _label_sections(interior: np.ndarray, truth: np.ndarray) -> None:
+    for section in interior:
+        for threshold in THRESHOLDS:
+            ndimage.label(section > threshold)
 
 
 def _python(script: str, *words: object, **environment: str) -> None:
@@ -117,10 +151,11 @@ class _Scene:
                 "segment",
                 lambda: [at("affinities"), order.fresh("a.h5")],
                 lambda: self.threads | {"task": "affinities"},
-                "skimage watershed",
-                lambda: order.best(lambda: watershed(-self.read("affinities").mean(0).round(1))),
+                _with_skimage("watershed"),
+                lambda: order.best(lambda: _watershed(self.read("affinities"))),
             ),
-            "eval": self._scoring("instances", "shifted", "ids", "skimage VOI", variation_of_information),
+            "eval": self._scoring("instances", "shifted", "ids", _with_skimage("VOI"), _voi),
+            "eval/membranes": self._scoring("membranes", "values", "classes", "scipy label", _label_sections),
             "eval/classes": self._scoring(
                 "classes", "values", "classes", "numpy", lambda x, y: ((x > 0.5) != y).mean()
             ),
@@ -141,10 +176,14 @@ class _Scene:
 
         return Call("train", list, options, "its steps", lambda: int(settings["steps"]) * self._step())
 
-    def _scoring(self, task: str, prediction: str, truth: str, library: str, score: Callable[..., object]) -> Call:
+    def _scoring(
+        self, task: str, prediction: str, truth: str, library: str | None, score: Callable[..., object]
+    ) -> Call:
         return self._beside("eval", [prediction, truth], {"task": task}, library, score)
 
-    def _beside(self, command: str, names: list[str], options: dict, library: str, peer: Callable[..., object]) -> Call:
+    def _beside(
+        self, command: str, names: list[str], options: dict, library: str | None, peer: Callable[..., object]
+    ) -> Call:
         """A command on some volumes, beside a library's function of them. That too reads them."""
         bound = partial(self.order.best, lambda: peer(*map(self.read, names)))
         return Call(command, lambda: list(map(self.address, names)), options.copy, library, bound)

@@ -12,7 +12,7 @@ from ...progress import advance, log
 from ...runtime.settings import Settings
 
 PATIENCE = 0.1  # Seconds for each repeat: a row that is slower than this gets fewer runs.
-Figures = tuple[float, str, float]  # A `Timing` without its name.
+Figures = tuple[float, str | None, float | None]  # A `Timing` without its name.
 
 
 @dataclass(frozen=True)
