@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...datasets.box import Box, triple
+from ...datasets.box import Box
 from ...datasets.intensity import Intensities, normalized
 from ...datasets.selection import bounds
 from ...datasets.spool import spooled
@@ -20,38 +20,15 @@ from ..networks.model import Model
 from ..runtime.lender import Lender
 from ..runtime.reserve import Reserve
 from ..runtime.settings import Settings
-from .blended import Blended
 from .exact import Exact
-from .flips import Flips
-from .matching import OVERLAP, is_blended, network_grid
+from .method import make_predictor
 from .options import Options
 from .pipeline import run_blocks
 from .predictor import Predictor, Task
-from .rescaled import Rescaled
-from .sweep import Sweep
 
 PIECE = 64  # Planes of a block that are written while the next are computed.
 _STRETCH = 1 << 17  # values
 Store = Callable[[Box, np.ndarray], None]
-
-
-def make_predictor(model: Model, volume: Volume, options: Options, reserve: Reserve) -> Predictor:
-    network, grid = model.network, network_grid(model, volume, options)
-    settings = Settings(
-        dtype=options.dtype, threads=options.threads, algorithm=options.algorithm, profile=options.profile
-    )
-    predictor: Predictor
-    if network.recurrent:
-        predictor = Sweep(network, grid, settings)
-    elif is_blended(model) and model.patch:
-        patch = Exact(network, triple(network.geometry.output_shape(model.patch)), settings, reserve, model.patch)
-        predictor = Blended(patch, grid, OVERLAP if options.overlap is None else options.overlap)
-    else:
-        predictor = Exact(network, grid, settings, reserve)
-    if options.flips:
-        axes = [1, 2] if network.recurrent or network.geometry.fov[0] == 1 else [0, 1, 2]
-        predictor = Flips(predictor, axes, model.offsets)
-    return predictor if grid == volume.box.shape else Rescaled(predictor, volume.box.shape)
 
 
 def comes_in_pieces(predictor: Predictor, mask: Volume | None) -> bool:
@@ -67,11 +44,12 @@ class Blocks:
     mask: Volume | None
     intensities: Intensities
     options: Options
+    settings: Settings
     folder: Path  # Scratch space.
 
     @cached_property
     def predictor(self) -> Predictor:
-        return make_predictor(self.model, self.volume, self.options, Reserve())
+        return make_predictor(self.model, self.volume, self.options, self.settings, Reserve())
 
     @cached_property
     def _image(self) -> Volume:

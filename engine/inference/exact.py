@@ -35,8 +35,10 @@ class Exact:
         self._program = Program({"output": network.build(image).output}, settings, reserve=reserve)
 
     def cost(self, box: Box) -> Cost:
+        """A smaller tile at the volume's edge may not be worth slabs, and so need more memory than this one."""
         plan = self.plan(box)
-        return Cost(plan.seconds, plan.nbytes, self.needs(plan).size, plan.arena_bytes / plan.unsliced_bytes)
+        edge = max(min(plan.unsliced_bytes, self._program.settings.unsliced) - plan.arena_bytes, 0)
+        return Cost(plan.seconds, plan.nbytes + edge, self.needs(plan).size, plan.arena_bytes / plan.unsliced_bytes)
 
     def task(self, image: Volume, box: Box, folder: Path) -> Task:
         plan = self.plan(box)

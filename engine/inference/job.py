@@ -14,28 +14,27 @@ from typing import Any
 
 import numpy as np
 
-from ...datasets.box import Box, sizes_text, triple
+from ...datasets.box import Box, sizes_text
 from ...datasets.intensity import Intensities, measure, warn_of_drift
 from ...datasets.output import Layout, Output, open_output
 from ...datasets.selection import bounds, open_mask, region_of
-from ...datasets.volume import SMALL, Volume, open_volume
+from ...datasets.volume import Volume, open_volume
 from ..errors import InputError
+from ..networks.layers import Conv
 from ..networks.model import Model
 from ..progress import advance, log
 from ..runtime.reserve import Reserve
-from .blocks import PIECE, Blocks, comes_in_pieces, make_predictor
+from ..runtime.settings import Settings
+from .blocks import Blocks
+from .budget import Budget
 from .crew import Crew
-from .exact import Exact
 from .matching import is_blended
-from .memory import BASE_BYTES, warn_if_over
+from .method import make_predictor
 from .options import Options
-from .sweep import MOST_SECTIONS
-from .tiling import Copies, Tiling, choose_tiling, weigh
 
-_MASKED_TILE = 1 << 24  # Voxels at most. Smaller tiles follow a mask more closely.
 _MASK_SAMPLES = 32  # Tiles from which the share that a mask leaves is judged.
 _WORTH_KEEPING = 200 << 20  # Bytes of tensors, up to which their memory is kept for the next volume.
-_SLACK = 0.05  # The share of the memory that is left for what the allocator holds back.
+_WORTH_A_SECOND_PLAN = 10  # seconds
 
 
 class Job:
@@ -45,18 +44,20 @@ class Job:
         if crew.is_cluster and model.network.recurrent:
             raise InputError("A recurrent network sweeps its sections in order, so workers cannot help. Run it here.")
         self.model, self.volume, self.crew = model, volume, crew
-        self.options = replace(options, threads=crew.threads, mask=None)
-        self._reserve = reserve or Reserve()
-        self.predictor = make_predictor(model, volume, self.options, self._reserve)
+        self.options = replace(options, mask=None)
+        self.budget, self._reserve = Budget(model, volume, options, crew), reserve or Reserve()
+        self.settings = Settings(options.dtype, crew.threads, options.algorithm, options.profile)
+        self.settings = replace(self.settings, unsliced=min(self.settings.unsliced, self.budget.tiles // 3))
+        self.predictor = make_predictor(model, volume, options, self.settings, self._reserve)
         whole = Box.of(self.predictor.shape)
         self.region = region_of(options.roi, whole)
         self._mask_file = None if options.mask is None else open_volume(options.mask, expected_channels=1)
         self.mask = self._mask_file and open_mask(self._mask_file, whole)
-        self._held = volume.nbytes if volume.nbytes <= min(SMALL, crew.memory // 8) and not crew.is_cluster else 0
-        decoded = 3 * volume.nbytes // volume.shape[1] if volume.by_section else 0
-        self.overhead = BASE_BYTES + max(self._held, decoded)  # The memory that is not a tile's.
-        self.tiling = self._tiling()
-        self.layout = self._layout()
+        self.tiling = self.budget.tiling(self.predictor, self.region, self.mask)
+        if not options.algorithm and not options.tile and self.budget.seconds(self.tiling) > _WORTH_A_SECOND_PLAN:
+            self._try_without_fft()
+        self.budget.check(self.tiling)
+        self.overhead, self.layout = self.budget.overhead, self._layout()
 
     @cached_property
     def intensities(self) -> Intensities:
@@ -70,12 +71,12 @@ class Job:
         return intensities
 
     def blocks(self, folder: Path) -> Blocks:
-        return Blocks(self.model, self.volume, self.mask, self.intensities, self.options, folder)
+        return Blocks(self.model, self.volume, self.mask, self.intensities, self.options, self.settings, folder)
 
     def run(self, out: str | PathLike | None, spared: Sequence[Path | str]) -> np.ndarray | None:
         """`spared` are files that the output must not replace, besides the volume and the mask."""
         began, crew = time.monotonic(), self.crew
-        self.volume = self.volume.loaded(self._held)
+        self.volume = self.volume.loaded(self.budget.held)
         inputs = [self.volume, *filter(None, [self._mask_file]), *spared]
         reread = cache(lambda: self.blocks(Path(gettempdir())))
         checksum = None if self.model.network.recurrent else lambda box: reread().checksum(box)
@@ -109,44 +110,18 @@ class Job:
         yield from blocks.run(output.pending, output.store, output.layer, output.record)
         blocks.predictor.report()
 
-    def _tiling(self) -> Tiling:
-        predictor, options, memory, network = self.predictor, self.options, self.crew.memory, self.model.network
-        copies = self._copies()
-        budget = max(int(memory * (1 - _SLACK)) - self.overhead, memory // 8, 1)
-        warn_if_over(self.overhead + budget, memory)
-        section = self.region.shape[1:]
-        if options.tile is None:
-            most = _MASKED_TILE if self.mask else np.inf
-            tiling = choose_tiling(predictor, budget, copies, self.region, self.crew.workers, most)
-            if network.recurrent:
-                tiling = weigh(predictor, (min(tiling.tile[0], 4 * MOST_SECTIONS), *section), copies, self.region)
-            what = "one patch" if is_blended(self.model) else "its smallest tile"
-            what = "one whole section at a time, as a recurrent network must" if network.recurrent else what
-            remedy = "Allow more with --memory"
-        else:
-            tile = triple(options.tile)
-            if network.recurrent and not Box.of(tile).contains(Box.of((1, *section))):
-                log.warning("A recurrent network sweeps whole sections, so only the z of --tile counts.")
-                tile = (tile[0], *section)
-            tiling = weigh(predictor, tile, copies, self.region)
-            budget = budget if options.memory else budget + memory  # The user's own tile may fill the machine.
-            what, remedy = "that --tile", "Give a smaller tile or more --memory"
-        if tiling.nbytes > budget:
-            raise InputError(
-                f"The network needs {(tiling.nbytes + self.overhead) / (1 - _SLACK) / 1e9:.2f} GB to run {what}, "
-                f"but may use {memory / 1e9:.2f} GB. {remedy}."
-            )
-        return tiling
-
-    def _copies(self) -> Copies:
-        """A local run reads one tile while it computes another, and every run writes one piece meanwhile."""
-        network, item = self.model.network, np.dtype(self.options.dtype).itemsize
-        in_pieces = comes_in_pieces(self.predictor, self.mask)
-        tiles = 2 if in_pieces or not self.crew.is_cluster else 1
-        working = 0 if isinstance(self.predictor, Exact) else 1.5  # Other predictors join or resample what it gives.
-        inputs = (item * (3 - self.crew.is_cluster) + self.volume.dtype.itemsize) * network.input_channels
-        outputs = item * (tiles + working + bool(self.mask)) * network.output_channels + 2 * bool(self.mask)
-        return Copies(inputs, outputs, PIECE * 3 // 2 if in_pieces else np.inf)
+    def _try_without_fft(self) -> None:
+        """FFT's transformed weights can leave room for only a tiny tile, or for none."""
+        layers = self.model.network.layers
+        widest = max((max(layer.size) for layer in layers if isinstance(layer, Conv)), default=0)
+        if widest <= 3:  # Such kernels never get FFT.
+            return
+        settings = replace(self.settings, algorithm="winograd" if widest <= 5 else "direct")
+        predictor = make_predictor(self.model, self.volume, self.options, settings, Reserve())
+        tiling = self.budget.tiling(predictor, self.region, self.mask)
+        if 1.5 * self.budget.seconds(tiling) < self.budget.seconds(self.tiling):
+            self.settings, self.tiling = settings, tiling
+            self.predictor = make_predictor(self.model, self.volume, self.options, settings, self._reserve)
 
     def _layout(self) -> Layout:
         model, volume, region = self.model, self.volume, self.region

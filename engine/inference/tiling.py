@@ -14,7 +14,8 @@ _SECONDS_A_TILE = 0.02  # For planning a tile and logging it.
 _LONGEST = 60  # Seconds for one tile, and so the most that a kill can lose.
 _STRAGGLING = 0.25  # The share of a tile's time by which the last worker ends after the others.
 _FIRST_TRY = 1 << 21  # voxels
-_TRIES = 4
+_TRIES = 5
+_SLAB = 24  # planes
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,9 @@ def choose_tiling(
 ) -> Tiling:
     """The best tile that fits the budget and has at `most` so many voxels, or the smallest if none does.
 
-    Planning a tile takes too long to try many. So all tiles are judged by a rule of thumb, scaled to the last that
-    was planned: memory grows with the tile and its halo, up to the depth that is held at a time, and work with the
-    tile and half of its halo.
+    Planning a tile takes too long to try many. So all tiles are judged by a rule of thumb, scaled to those that were
+    planned: memory grows with the tile and its halo, up to the depth that is held at a time, and work with the tile
+    and half of its halo.
     """
     region = region or Box.of(predictor.shape)
     axes = list(map(_Axis, region.ranges, predictor.shape, predictor.grain, predictor.halo))
@@ -74,25 +75,33 @@ def choose_tiling(
         for name in ("sides", "bulk", "work", "total", "counts")
     )
     planes, depth = (each.repeat(len(bulk) // len(each)) for each in (axes[0].sides, axes[0].bulk))
-    outside = copies.nbytes(bulk, size, planes)
+    rounds = count if workers == 1 else np.ceil(count / workers) + _STRAGGLING
     tried: dict[int, Tiling] = {}
     pick = int(np.where(bulk <= max(_FIRST_TRY, bulk.min()), total, np.inf).argmin())
     while pick not in tried:
         place = np.unravel_index(pick, [len(axis.sides) for axis in axes])
         tile = triple(axis.sides[i] for axis, i in zip(axes, place, strict=True))
         last = tried[pick] = weigh(predictor, tile, copies, region)
-        if last.nbytes <= budget and len(tried) >= _TRIES:
-            break
-        deepest = min((depth[i] * each.cost.held for i, each in tried.items() if each.cost.held < 1), default=np.inf)
-        held = bulk * np.minimum(deepest / depth, 1)
-        nbytes = last.nbytes + (held - held[pick]) * _bytes_a_voxel(tried, held) + outside - outside[pick]
+        held = bulk * _share_held(tried, depth, predictor.halo[0])
+        rule = held * _bytes_a_voxel(tried, held) + copies.nbytes(bulk * last.cost.voxels / bulk[pick], size, planes)
+        known = sorted(tried, key=rule.__getitem__)
+        nbytes = rule + np.interp(rule, rule[known], [tried[i].nbytes - rule[i] for i in known])
         pace = last.seconds / work[pick]
-        rounds = count if workers == 1 else np.ceil(count / workers) + _STRAGGLING
         seconds = rounds * (total / count * pace + _SECONDS_A_TILE) + nbytes / _BYTES_A_SECOND
-        allowed = (nbytes <= budget * 0.97 ** len(tried)) & (work * pace <= _LONGEST) & (bulk <= most)
+        allowed = (nbytes <= budget * 0.98 ** len(tried)) & (work * pace <= _LONGEST) & (bulk <= most)
+        allowed &= last.nbytes > budget or len(tried) < _TRIES
         allowed[list(tried)] = [each.nbytes <= budget and each.seconds <= _LONGEST for each in tried.values()]
         pick = int(np.where(allowed, seconds, np.inf).argmin() if allowed.any() else bulk.argmin())
     return tried[pick]
+
+
+def _share_held(tried: dict[int, Tiling], depth: np.ndarray, halo: int) -> np.ndarray:
+    """Of each tile's planes, at a time. Until a deep tile has been tried, the hope is for little more than the halo."""
+    hope = halo + _SLAB
+    known = [depth[i] * each.cost.held for i, each in tried.items() if each.cost.held < 1]
+    share = np.minimum(min(known, default=np.inf if depth[list(tried)].max() > hope else hope) / depth, 1)
+    share[[i for i, each in tried.items() if each.cost.held == 1]] = 1
+    return share
 
 
 def _bytes_a_voxel(tried: dict[int, Tiling], bulk: np.ndarray) -> float:

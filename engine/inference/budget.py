@@ -1,0 +1,76 @@
+"""What the memory of one process is spent on, and the tile that this leaves room for."""
+
+import numpy as np
+
+from ...datasets.box import Box, triple
+from ...datasets.volume import SMALL, Volume
+from ..errors import InputError
+from ..networks.model import Model
+from ..progress import log
+from .blocks import PIECE, comes_in_pieces
+from .crew import Crew
+from .exact import Exact
+from .matching import is_blended
+from .memory import BASE_BYTES, warn_if_over
+from .options import Options
+from .predictor import Predictor
+from .sweep import MOST_SECTIONS
+from .tiling import Copies, Tiling, choose_tiling, weigh
+
+_MASKED_TILE = 1 << 24  # Voxels at most. Smaller tiles follow a mask more closely.
+_SLACK = 0.05  # The share of the memory that is left for what the allocator holds back.
+
+
+class Budget:
+    """In bytes. A volume that is small enough is `held` whole. That is part of the `overhead`; `tiles` get the rest."""
+
+    def __init__(self, model: Model, volume: Volume, options: Options, crew: Crew):
+        self._model, self._volume, self._options, self._crew = model, volume, options, crew
+        self.held = volume.nbytes if volume.nbytes <= min(SMALL, crew.memory // 8) and not crew.is_cluster else 0
+        decoded = 3 * volume.nbytes // volume.shape[1] if volume.by_section else 0
+        self.overhead = BASE_BYTES + max(self.held, decoded)
+        self.tiles = max(int(crew.memory * (1 - _SLACK)) - self.overhead, crew.memory // 8, 1)
+        warn_if_over(self.overhead + self.tiles, crew.memory)
+        if options.tile is not None and not options.memory:  # The user's own tile may fill the machine.
+            self.tiles += crew.memory
+
+    def tiling(self, predictor: Predictor, region: Box, mask: Volume | None) -> Tiling:
+        """It may not fit."""
+        copies, section, sweeps = self._copies(predictor, mask), region.shape[1:], self._model.network.recurrent
+        if self._options.tile is None:
+            most = _MASKED_TILE if mask else np.inf
+            tiling = choose_tiling(predictor, self.tiles, copies, region, self._crew.workers, most)
+            tile = (min(tiling.tile[0], 4 * MOST_SECTIONS), *section)
+            return weigh(predictor, tile, copies, region) if sweeps else tiling
+        tile = triple(self._options.tile)
+        if sweeps and not Box.of(tile).contains(Box.of((1, *section))):
+            log.warning("A recurrent network sweeps whole sections, so only the z of --tile counts.")
+            tile = (tile[0], *section)
+        return weigh(predictor, tile, copies, region)
+
+    def seconds(self, tiling: Tiling) -> float:
+        """For all tiles, by the cost model. Those that do not fit take for ever."""
+        return tiling.count * tiling.seconds if tiling.nbytes <= self.tiles else np.inf
+
+    def check(self, tiling: Tiling) -> None:
+        if tiling.nbytes <= self.tiles:
+            return
+        what, remedy = "one patch" if is_blended(self._model) else "its smallest tile", "Allow more with --memory"
+        if self._options.tile is not None:
+            what, remedy = "that --tile", "Give a smaller tile or more --memory"
+        elif self._model.network.recurrent:
+            what = "one whole section at a time, as a recurrent network must"
+        raise InputError(
+            f"The network needs {(tiling.nbytes + self.overhead) / (1 - _SLACK) / 1e9:.2f} GB to run {what}, "
+            f"but may use {self._crew.memory / 1e9:.2f} GB. {remedy}."
+        )
+
+    def _copies(self, predictor: Predictor, mask: Volume | None) -> Copies:
+        """A local run reads one tile while it computes another, and every run writes one piece meanwhile."""
+        network, item = self._model.network, np.dtype(self._options.dtype).itemsize
+        in_pieces, is_local = comes_in_pieces(predictor, mask), not self._crew.is_cluster
+        tiles = 2 if in_pieces or is_local else 1
+        working = 0 if isinstance(predictor, Exact) else 1.5  # Other predictors join or resample what it gives.
+        inputs = (item * (2 + is_local) + self._volume.dtype.itemsize) * network.input_channels
+        outputs = item * (tiles + working + bool(mask)) * network.output_channels + 2 * bool(mask)
+        return Copies(inputs, outputs, PIECE * 3 // 2 if in_pieces else np.inf)

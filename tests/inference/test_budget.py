@@ -1,0 +1,47 @@
+"""The tiles that --memory leads to. Nothing here is computed: the plans say what they need."""
+
+import itertools
+
+import numpy as np
+import pytest
+from znn.datasets.volume import open_volume
+from znn.engine.inference.crew import Crew
+from znn.engine.inference.job import Job
+from znn.engine.inference.options import Options
+from znn.engine.networks import layers
+from znn.engine.networks.model import Model
+from znn.engine.networks.network import Network
+from znn.engine.networks.presets import preset
+
+UNET = preset("unet", widths=(16, 32, 64, 128))
+
+
+def job_for(network, shape, **keywords):
+    options, volume = Options(threads=2, **keywords), open_volume(np.broadcast_to(np.uint8(0), shape))
+    return Job(Model(network, normalize="none"), volume, options, Crew(options))
+
+
+def dense(size, channels, depth):
+    names = ["image", *map(str, range(depth))]
+    convolutions = [
+        layers.Conv(name=name, inputs=(source,), channels=channels, size=(size,) * 3)
+        for source, name in itertools.pairwise(names)
+    ]
+    return Network({"image": 1}, convolutions)
+
+
+def test_little_memory_still_gets_deep_tiles():
+    """Their slabs fit where a cube of that width would not, and they have half the halo."""
+    depth, *plane = job_for(UNET, (700, 600, 500), memory="1GB").tiling.tile
+    assert depth > 3 * max(plane) and min(plane) >= 32
+
+
+def test_a_smaller_tile_at_the_edge_needs_no_more_than_was_allowed():
+    job = job_for(dense(3, 32, 3), (400, 130, 100), tile=(400, 100, 100), memory="1GB")
+    assert max(job.predictor.plan(box).nbytes for box in job.layout.blocks()) <= job.tiling.nbytes
+
+
+@pytest.mark.parametrize("size", [5, 7])
+def test_transformed_weights_leave_room_for_a_tile(size):
+    job = job_for(dense(size, 96, 8), (250, 260, 270), memory="1GB")
+    assert job.tiling.count < 1000 and job.overhead + job.tiling.nbytes <= 1e9
