@@ -1,4 +1,4 @@
-"""Filling the gaps of a section from the nearest ids. The tests hold it to SciPy's, which takes ten times as long."""
+"""Filling the gaps of a section from the nearest ids. The tests hold it to SciPy's, which takes seven times as long."""
 
 import numpy as np
 

@@ -13,6 +13,7 @@ from ..errors import InputError
 FEW = 24  # Fewer distinct values than this look like classes, and more like object ids.
 _ROUNDING = 1e-4  # A probability computed in float32 may pass 0 or 1 by this much.
 _STREAMED = 1 << 22  # Voxels read at a time.
+_STRETCH = 1 << 17  # Voxels searched at a time. One stretch shows that probabilities are no labels.
 
 
 def stream_block(box: Box) -> Triple:
@@ -22,14 +23,16 @@ def stream_block(box: Box) -> Triple:
 
 
 def _stream(volume: Volume) -> Iterator[np.ndarray]:
-    return map(volume.read, volume.box.blocks(stream_block(volume.box)))
+    """All voxels, in flat stretches."""
+    for box in volume.box.blocks(stream_block(volume.box)):
+        flat = volume.read(box).ravel()
+        yield from np.split(flat, range(_STRETCH, len(flat), _STRETCH))
 
 
 def distinct(volume: Volume, most: int) -> set:
     """The values in a volume. It stops reading once there are more than `most`."""
     values: set = set()
-    for voxels in _stream(volume):
-        flat = voxels.ravel()
+    for flat in _stream(volume):
         values.update(np.unique(flat[np.append(True, flat[1:] != flat[:-1])])[: most + 1].tolist())
         if len(values) > most:
             break
