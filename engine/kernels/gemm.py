@@ -85,6 +85,12 @@ class Complex(Real):
         return [part for j in range(self.columns) for a, b, c in [sums[j :: self.columns]] for part in (c + b, c - a)]
 
 
+class ComplexDiagonal(Complex):
+    def left(self, code: Code, a: Int, offset: Int) -> Iterator[Vec]:
+        vectors = [code.load(a + offset, j * code.vectors.size) for j in range(2 * self.columns)]
+        yield from (*vectors[::2], *vectors[1::2], *map(Vec.__add__, vectors[::2], vectors[1::2]))
+
+
 class Paired(Real):
     """One column would wait on its loads of A. So even and odd lanes take a number each, and then change places."""
 

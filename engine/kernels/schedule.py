@@ -6,7 +6,7 @@ from itertools import accumulate
 from math import gcd, prod
 
 from .circuits import dense_parts
-from .gemm import Complex, Diagonal, Real, panels
+from .gemm import Complex, ComplexDiagonal, Diagonal, Real, panels
 from .machine import LINE, Vectors
 from .memory import rounded
 from .stencil import Pattern, Stencil
@@ -78,7 +78,8 @@ class Schedule:
     @property
     def form(self) -> type[Real]:
         """Of the products."""
-        return Complex if self.algorithm == "fft" else Diagonal if self.problem.depthwise else Real
+        forms = (Complex, ComplexDiagonal) if self.algorithm == "fft" else (Real, Diagonal)
+        return forms[self.problem.depthwise]
 
     @cached_property
     def window(self) -> tuple[int, ...]:

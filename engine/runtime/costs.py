@@ -101,7 +101,8 @@ def _products(s: Schedule, blocks: int) -> dict[str, float]:
     sums = starts = 0.0
     for panel in s.panels:
         unit = s.form(len(panel)).rows(s.vectors) // 2
-        each = max(len(panel) * s.form.sums, s.width * 1.4)  # A panel one vector wide waits on its loads.
+        each = max(len(panel) * s.form.sums, s.width * 1.4)  # A panel one vector wide waits on its loads,
+        each *= 1 + p.depthwise  # and so does a depthwise product.
         for wanted, m, k in ((p.value, rows, depth / s.fold), (p.gradient, depth, rows)):
             padded = -(-m // unit) * unit
             sums += wanted * blocks * s.points * padded * k * each
@@ -186,7 +187,6 @@ def _cheapest(schedules: Iterable[Schedule]) -> Schedule:
 @lru_cache(4096)
 def _usual(layer: Problem, vectors: Vectors, algorithm: str | None) -> Schedule:
     names = [algorithm] if algorithm else ALGORITHMS[: 1 + (max(layer.taps) > 1) + (max(layer.taps) > 3)]
-    names = ["direct"] if layer.depthwise else names
     found = [schedule for name in names for schedule in candidates(layer, vectors, _USUAL_THREADS, name)]
     return _cheapest(found) if found else _usual(layer, vectors, "winograd")
 

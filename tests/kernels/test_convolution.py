@@ -67,7 +67,9 @@ def test_any_block_and_share_of_work(algorithm, block, shared, threads, monkeypa
     check((2, 19, 9, 14, 23), 37, (3, 3, 3), Settings(threads=threads, algorithm=algorithm), padding=SAME)
 
 
-@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
+@pytest.mark.parametrize(
+    ("vector_bytes", "algorithm"), [(16, "direct"), (32, "winograd"), (64, "direct"), (None, "fft")]
+)
 @pytest.mark.parametrize(
     ("groups", "inputs", "outputs", "geometry"),
     [
@@ -78,7 +80,7 @@ def test_any_block_and_share_of_work(algorithm, block, shared, threads, monkeypa
         (17, 4, 5, {"padding": SAME}),
     ],
 )
-def test_groups_are_separate_convolutions(groups, inputs, outputs, geometry, vector_bytes):
+def test_groups_are_separate_convolutions(groups, inputs, outputs, geometry, vector_bytes, algorithm):
     rng = np.random.default_rng(0)
     arrays = {
         "x": rng.standard_normal((2, groups * inputs, 4, 9, 14)),
@@ -88,7 +90,7 @@ def test_groups_are_separate_convolutions(groups, inputs, outputs, geometry, vec
     y = ops.conv(x, w, groups=groups, **geometry)
     arrays["dy"], dy = rng.standard_normal(y.shape), ops.variable("dy", y.shape)
     nodes = dict(zip(("y", "dx", "dw", "alone"), [y, *vjp({y: dy}, [x, w]), *vjp({y: dy}, [w])], strict=True))
-    got = run(nodes, arrays, Settings(vector_bytes=vector_bytes))
+    got = run(nodes, arrays, Settings(algorithm=algorithm, vector_bytes=vector_bytes))
     each = zip(*(np.split(array, groups, 1) for array in arrays.values()), strict=True)
     wants = [(reference.conv(*group[:2], **geometry), *reference.conv_gradients(*group, **geometry)) for group in each]
     for name, index in zip(nodes, (0, 1, 2, 2), strict=True):
