@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from .program import Program
 
 BYTES_A_SECOND = 1e10  # For each core, in passes that only stream memory.
-THINNEST_SLAB = 16
+THINNEST_SLAB, SMALLEST_SLAB = 16, 48 << 20  # In planes, and in bytes of tensors.
 ROW_SCRATCH = 1 << 16  # Bytes for each thread, in passes that do not convolve.
 
 
@@ -82,8 +82,9 @@ class Plan:
         return slabs if place(self._buffers(slabs).values()) < self.unsliced_bytes else None
 
     def _thickness(self) -> int:
-        """Of a slab of the output, such that every convolution gets a whole layer of its usual tiles."""
-        depth, least, grain = self.outputs[0].shape[2], THINNEST_SLAB, 1
+        """Of a slab of the output, such that it is worth a step and every convolution gets a layer of usual tiles."""
+        depth, planes = self.outputs[0].shape[2], len(self.regions[self.outputs[0]][2])
+        least, grain = max(THINNEST_SLAB, planes * SMALLEST_SLAB // self.unsliced_bytes), 1
         for group, node in self._convolutions.items():
             problem, scale = self.problem(group, group.region), depth / node.shape[2]
             usual = costs.usual(problem, self.vectors, self.program.settings.algorithm)

@@ -101,9 +101,13 @@ def _laps(made: Mapping[int, range], reads: Sequence[tuple[int, range]], depth: 
     """
     laps: dict[int, int] = {}
     origin = older = 0
+    ahead, due = sorted(reads, key=lambda read: -read[1].start), list[tuple[int, range]]()
     for number, new in made.items():
-        later = [planes for i, planes in reads if i >= number]
-        if not laps or new.stop - origin > depth or all(planes.start >= new.start for planes in later):
+        while ahead and ahead[-1][1].start < new.start:
+            due.append(ahead.pop())
+        due = [read for read in due if read[0] >= number]  # The reads still to come of planes already made.
+        later = [planes for _, planes in due]
+        if not later or new.stop - origin > depth:
             older, origin = origin, min([new.start, *(planes.start for planes in later if planes.stop > new.start)])
             laps[number] = origin
         free = min([depth, *(planes.start - older for planes in later if planes.start < origin)])
