@@ -12,10 +12,10 @@ Channels = Annotated[str | None, option(READING, "C,...", "The channels to use, 
 
 def reading_options(axes: str | None, voxel_size: str | None, channels: str | None) -> dict[str, Any]:
     """The keywords for `open_volume`."""
-    from ..datasets.voxel_size import in_nanometres, require_unit
+    from ..datasets.voxel_size import in_nanometres, question_unit
 
     if voxel_size is not None:
-        require_unit(voxel_size)
+        question_unit(voxel_size)
     return {
         "axes": axes,
         "voxel_size": voxel_size and in_nanometres(voxel_size),

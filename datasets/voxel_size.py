@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ..engine.errors import InputError
+from ..engine.progress import log
 from .formats.stored import nanometres
 
 _SIDE = r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*"
@@ -27,12 +28,9 @@ def in_nanometres(given: str | Sequence[float]) -> tuple[float, ...]:
     )
 
 
-def require_unit(given: str | Sequence[float]) -> None:
-    """Bare numbers below 1 are usually µm, and would make the scale of a model and of every result 1,000 times off."""
+def question_unit(given: str | Sequence[float]) -> None:
+    """Bare numbers are nm. Below 1 that is right in cryo-EM, and elsewhere more likely meant as µm."""
     sides = in_nanometres(given)
     if min(sides) < 1 and not has_unit(given):
         text = ",".join(f"{side:g}" for side in sides)
-        raise InputError(
-            f"A voxel size of {text} has a side below 1 nm. If those are µm, write {text}um. "
-            f"If they are nm, as in cryo-EM, write {text}nm."
-        )
+        log.warning(f"Taking the voxel size {text} to be in nm. If those are µm, write {text}um.")

@@ -85,7 +85,7 @@ _leaky_relu = define(
     lambda d, y, x, slope: where_greater(y, 0, d, d * slope),
     None,
 )
-where_greater = define(
+where_greater: Callable[..., Node] = define(
     "where_greater",
     lambda a, b, yes, no: a.select(">", b, yes, no),
     None,

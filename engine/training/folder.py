@@ -9,7 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ...datasets.voxel_size import require_unit
+from ...datasets.voxel_size import question_unit
 from ..errors import InputError
 from ..networks.atomic import write_atomically
 from ..networks.model import Model, load_state
@@ -84,8 +84,8 @@ class Folder:
     def resumed(self, config: Config, before: dict[str, Any] | None) -> Config:
         """The config with the choices in `before`, the checkpoint's settings. A changed setting is refused."""
         if not before:
-            if config.voxel_size:  # A run that has begun keeps its own, right or wrong.
-                require_unit(config.voxel_size)
+            if config.voxel_size:
+                question_unit(config.voxel_size)
             return config
         inherited = [*CHOSEN] if config.minutes or config.steps else [*CHOSEN, "minutes", "steps"]
         kept = {key: before[key] for key in inherited if key in before and getattr(config, key) is None}

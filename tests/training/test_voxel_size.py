@@ -4,7 +4,6 @@ from training.tiny import IMAGE
 from znn.datasets.volume import open_volume
 from znn.datasets.voxel_size import in_nanometres
 from znn.engine import InputError, train
-from znn.engine.training import folder
 
 MISTAKE = "0.04,0.004,0.004"
 
@@ -21,10 +20,9 @@ def test_what_is_no_voxel_size(text):
 
 
 @pytest.mark.parametrize("size", [MISTAKE, (2, 0.5, 0.5)])
-def test_a_new_run_asks_for_the_unit(run, tmp_path, size):
-    with pytest.raises(InputError, match=r"write .*um"):
-        run(voxel_size=size)
-    assert not any(tmp_path.iterdir())
+def test_a_new_run_questions_a_side_below_1(run, caplog, size):
+    assert run(voxel_size=size, steps=1).voxel_size == in_nanometres(size)
+    assert "If those are µm" in caplog.text
 
 
 def test_the_config_as_run_keeps_the_unit(tmp_path, znn, command):
@@ -32,18 +30,9 @@ def test_the_config_as_run_keeps_the_unit(tmp_path, znn, command):
     assert train(tmp_path / "run/config.toml", out=tmp_path / "again").voxel_size == (0.5, 0.5, 0.5)
 
 
-def test_a_run_that_began_without_the_unit_resumes(run, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(folder, "require_unit", lambda _: None)
-        run(voxel_size=MISTAKE, steps=1)
-    model = run(voxel_size=MISTAKE, steps=2)
-    assert (model.details["steps"], model.voxel_size) == (2, (0.04, 0.004, 0.004))
-
-
 def test_the_other_commands_ask_too(znn, tmp_path):
     np.save(tmp_path / "mask", (IMAGE > 100).astype(np.uint8))
     words = ["segment", tmp_path / "mask.npy", tmp_path / "ids.h5", "--voxel-size"]
-    refused = znn(*words, MISTAKE)
-    assert refused.exit_code == 1 and f"{MISTAKE}um" in refused.stderr
-    assert znn(*words, f"{MISTAKE}um").exit_code == 0
+    assert f"{MISTAKE}um" in znn(*words, MISTAKE).stderr
+    assert "µm" not in znn(*words, f"{MISTAKE}um", "--overwrite").stderr
     assert open_volume(tmp_path / "ids.h5").voxel_size == (40, 4, 4)
