@@ -239,6 +239,6 @@ def _averaged(voxels: np.ndarray, step: Triple) -> np.ndarray:
     voxels = _extended(voxels, Box.of(voxels.shape).snap(step).shape, "edge")
     for axis in (axis for axis in range(3) if step[axis] == 2):
         first, second = (voxels[(slice(None),) * axis + (slice(start, None, 2),)] for start in (0, 1))
-        voxels = np.add(first, second, dtype=np.float32)
+        voxels = np.add(first, second, dtype=np.result_type(first, np.float32))
     voxels = voxels / np.float32(np.prod(step))
     return voxels.round() if is_rounded else voxels

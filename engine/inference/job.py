@@ -20,7 +20,6 @@ from ...datasets.output import Layout, Output, open_output
 from ...datasets.selection import bounds, open_mask, region_of
 from ...datasets.volume import Volume, open_volume
 from ..errors import InputError
-from ..networks.layers import Conv
 from ..networks.model import Model
 from ..progress import advance, log
 from ..runtime.reserve import Reserve
@@ -34,7 +33,7 @@ from .options import Options
 
 _MASK_SAMPLES = 32  # Tiles from which the share that a mask leaves is judged.
 _WORTH_KEEPING = 200 << 20  # Bytes of tensors, up to which their memory is kept for the next volume.
-_WORTH_A_SECOND_PLAN = 10  # seconds
+_WORTH_A_SECOND_PLAN = 30  # Seconds of work.
 
 
 class Job:
@@ -106,17 +105,13 @@ class Job:
                 yield box
             return
         blocks.predictor = self.predictor
-        del self.predictor
+        del self.predictor  # So that its weights go with the blocks, before the pyramid is built.
         yield from blocks.run(output.pending, output.store, output.layer, output.record)
         blocks.predictor.report()
 
     def _try_without_fft(self) -> None:
-        """FFT's transformed weights can leave room for only a tiny tile, or for none."""
-        layers = self.model.network.layers
-        widest = max((max(layer.size) for layer in layers if isinstance(layer, Conv)), default=0)
-        if widest <= 3:  # Such kernels never get FFT.
-            return
-        settings = replace(self.settings, algorithm="winograd" if widest <= 5 else "direct")
+        """FFT's transformed weights can leave room for only a tiny tile, or for none. Winograd's are far smaller."""
+        settings = replace(self.settings, algorithm="winograd")
         predictor = make_predictor(self.model, self.volume, self.options, settings, Reserve())
         tiling = self.budget.tiling(predictor, self.region, self.mask)
         if 1.5 * self.budget.seconds(tiling) < self.budget.seconds(self.tiling):
