@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import time
+from multiprocessing import get_context
 from pathlib import Path
 
 import h5py
@@ -18,15 +19,26 @@ from znn.datasets.volume import open_volume
 
 
 def tiled(image, voxels, path):
-    """Write a cube of about this many voxels, made of the image and its mirror images."""
+    """Write a cube of about this many voxels, made of the image and its mirror images.
+
+    Another process does it, because the commands that this one starts inherit its peak of memory.
+    """
     box = Box.of([round(voxels ** (1 / 3))] * 3)
+    writer = get_context("fork").Process(target=write, args=(image, box, path))
+    writer.start()
+    writer.join()
+    if writer.exitcode:
+        sys.exit(f"Could not write {path}.")
+    return box
+
+
+def write(image, box, path):
     with h5py.File(path, "w") as file:
         shape = (image.shape[0], *box.shape)
         array = file.create_dataset("main", shape, image.dtype, chunks=(1, *(min(side, 64) for side in box.shape)))
         array.attrs["axes"] = "czyx"
         for slab in box.blocks((64, *box.shape[1:])):
             array[:, *slab.slices] = image.read(slab)
-    return box
 
 
 def measure(box, *words, cores=None):
@@ -66,7 +78,7 @@ def overhead(model, image, voxels):
 
 
 def workers(model, image, voxels):
-    box, words = tiled(image, voxels / 5, "fifth.h5"), ("infer", model, "fifth.h5")
+    box, words = tiled(image, voxels, "whole.h5"), ("infer", model, "whole.h5")
     each = ("--threads", 1, "--memory", "6GB")
     # A lone worker is held to one core. Else its compression would run on an idle one.
     one, two = (measure(box, *words, f"{n}.zarr", "--workers", n, *each, cores=n) for n in (1, 2))
