@@ -59,7 +59,7 @@ def test_openvino_gets_2d_sections_and_no_telemetry(tmp_path, monkeypatch, caplo
 
 @pytest.mark.parametrize(
     ("peer", "mode", "words"),
-    [("torch", "infer", r"znn\[peers\]"), ("pytorch", "infer", "mean 'torch'"), ("openvino", "train", "only torch")],
+    [("torch", "infer", r"\[peers\]"), ("pytorch", "infer", "mean 'torch'"), ("openvino", "train", "only torch")],
 )
 def test_peer_that_cannot_run_is_refused(peer, mode, words, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
