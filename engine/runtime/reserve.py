@@ -27,11 +27,11 @@ class Reserve:
         return self._arena, self._scratch
 
     def release(self, limit: int) -> bool:
-        """Let go of the memory if there is more than this, and tell whether there was."""
+        """Let go of everything if the tensors take more memory than this, and tell whether they did."""
         large = len(self._arena) + len(self._scratch) > limit
         if large:
             self._arena = self._scratch = aligned(0)
-            self.results = Lender()
+            self.results, self._constants = Lender(), {}
         return large
 
     def constants(self, values: Sequence[np.ndarray], vectors: Vectors) -> list[tuple[np.ndarray, Transforms]]:
