@@ -48,4 +48,4 @@ def forecast_job(job: Job, out: str) -> Forecast:
     stages = (pace * tiling.seconds * wanted / tiling.box.size, reading * wanted, disk / WRITTEN_A_SECOND)
     rounds = ceil(tiling.count / crew.workers)
     seconds = sum(stages) * rounds / tiling.count if crew.is_cluster or tiling.count == 1 else max(stages)
-    return Forecast(out, tiling.tile, tiling.count, seconds, job.overhead + tiling.nbytes, disk, free)
+    return Forecast(out, tiling.tile, tiling.count, seconds, job.budget.overhead + tiling.nbytes, disk, free)

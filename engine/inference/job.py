@@ -56,7 +56,7 @@ class Job:
         if not options.algorithm and not options.tile and self.budget.seconds(self.tiling) > _WORTH_A_SECOND_PLAN:
             self._try_without_fft()
         self.budget.check(self.tiling)
-        self.overhead, self.layout = self.budget.overhead, self._layout()
+        self.layout = self._layout()
 
     @cached_property
     def intensities(self) -> Intensities:

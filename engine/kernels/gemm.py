@@ -120,17 +120,12 @@ class Paired(Real):
         return [sums[0] + code.shuffle(sums[1].value, [i ^ 1 for i in range(code.vectors.lanes)])]
 
 
-class TwoRows(Real):
-    """As `Paired`, where it is two rows of A that are adjacent. Each row of the tables stands for both."""
-
-    sums = 2
+class TwoRows(Paired):
+    """Where it is two rows of A that are adjacent. Each row of the tables stands for both."""
 
     def right(self, b: Rows) -> list[Vec]:
         row = b(0, 0)
         return [row, row.code.shuffle(row.value, [i ^ 1 for i in range(row.code.vectors.lanes)])]
-
-    def left(self, code: Code, a: Int, offset: Int) -> list[Vec]:
-        return [code.repeated(a, offset, 2)] * 2
 
     def results(self, sums: list[Vec]) -> list[Vec]:
         (own, other), lanes = sums, range(sums[0].code.vectors.lanes)

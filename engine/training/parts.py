@@ -39,7 +39,7 @@ def plan_parts(model: Model, parts: Sequence[Part], config: Config, spare: int) 
         options = Options(memory=BASE_BYTES + room, **keywords)
         try:
             job = Job(prepared(bare, options), volume, options, Crew(options))
-            return BASE_BYTES + room, job.tiling.nbytes + job.overhead - BASE_BYTES
+            return BASE_BYTES + room, job.tiling.nbytes + job.budget.overhead - BASE_BYTES
         except InputError as error:
             if room > max(spare, machine_memory()):
                 raise InputError(f"Validation cannot run. {error} Or do without it, by --holdout 0.") from None

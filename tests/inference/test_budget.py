@@ -44,4 +44,4 @@ def test_a_smaller_tile_at_the_edge_needs_no_more_than_was_allowed():
 @pytest.mark.parametrize("size", [5, 7])
 def test_transformed_weights_leave_room_for_a_tile(size):
     job = job_for(dense(size, 96, 8), (250, 260, 270), memory="1GB")
-    assert job.tiling.count < 1000 and job.overhead + job.tiling.nbytes <= 1e9
+    assert job.tiling.count < 1000 and job.budget.overhead + job.tiling.nbytes <= 1e9
