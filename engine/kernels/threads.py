@@ -1,7 +1,8 @@
 """Running a list of tasks on all cores. Each thread walks the whole list in one call, without the GIL.
 
-Threads claim a task's items one at a time, and move on when every item is done. So a thread that the system has put
-to sleep delays nobody unless it holds an item. No result depends on which thread takes which item.
+A thread owns the same stretch of every task's items, so it reads what its own cache has just written: cores of one CPU
+often share no cache. Once through, it takes items from the far end of the others' stretches. So a thread that the
+system has put to sleep delays nobody unless it holds an item. No result depends on which thread takes which item.
 
 Between lists the helpers wait in compiled code, where one call wakes them all. Waking 63 threads through Python would
 take as long as a small network's whole step.
@@ -13,17 +14,20 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .compiler import helper, routine
-from .memory import address, aligned
-from .native import acquire, call, clear, exchange_float_mode, fetch_add, libc, nanoseconds, pause, words
+from .machine import LINE
+from .memory import address, aligned, record, rounded
+from .native import acquire, call, clear, exchange_float_mode, fetch_add, libc, nanoseconds, pause, view, words
 
 _FLUSH_SUBNORMALS = 0x9FC0  # They cost a hundred cycles each on some CPUs.
 _SPINS = 2000
-_COUNTERS = 16  # Words for each task: items claimed, then on another line items done and the time of the last.
+_FROM_END = 1 << 32  # One word counts the claims on a stretch: its owner's in ones, and the others' in this unit.
+# Each task has a line of counters: items done, and the time of the last. After those, each thread has its claims.
+_TASKS = record("table count threads counters claims claims_step counter_bytes")
 # Offsets in a pool's memory. Its state is odd while a list is open to helpers, and negative when they are to end.
 _STATE, _LIST, _INSIDE, _MUTEX, _CONDITION, _POOL_BYTES = 0, 8, 64, 128, 256, 384
 _START, _SERVE, _LEAD, _END = range(4)
@@ -50,19 +54,35 @@ def _wait(counter: int, value: int) -> None:
 
 
 @helper
-def _walk(tasks: int, thread: int) -> None:
-    table, count, counters = words(tasks)[0], words(tasks)[1], words(tasks)[2]
-    mode = exchange_float_mode(_FLUSH_SUBNORMALS)
-    for i in range(count):
-        task = words(table + i * 48)
-        items, claimed = task[2], counters + i * _COUNTERS * 8
-        done = claimed + 64
-        item = fetch_add(claimed, 1)
-        while item < items:
-            call(task[0], (task[1], item, items, thread, task[3], task[4], task[5]))
-            if fetch_add(done, 1) + 1 == items:
+def _take(task: Any, first: int, stop: int, claims: int, own: bool, thread: int) -> int:
+    """Do what can be claimed of a stretch of items, and tell how many that was."""
+    taken = 0
+    while first < stop:
+        behind, before = divmod(fetch_add(claims, 1 if own else _FROM_END), _FROM_END)
+        left = stop - first - before - behind
+        if left > 0:
+            item = first + before if own else stop - 1 - behind
+            call(task[0], (task[1], item, task[2], thread, task[3], task[4], task[5]))
+            taken += 1
+        if left <= 1:
+            break
+    return taken
+
+
+@helper
+def _walk(start: int, thread: int) -> None:
+    tasks, mode = view(start, _TASKS), exchange_float_mode(_FLUSH_SUBNORMALS)
+    for i in range(tasks.count):
+        task, done, threads = words(tasks.table + i * 48), tasks.counters + i * LINE, tasks.threads
+        items = task[2]
+        for turn in range(threads):
+            owner = (thread + turn) % threads
+            first, stop = -(-items * owner // threads), -(-items * (owner + 1) // threads)
+            taken = _take(task, first, stop, tasks.claims + owner * tasks.claims_step + i * 8, turn == 0, thread)
+            if taken and fetch_add(done, taken) + taken == items:
                 words(done)[1] = nanoseconds()
-            item = fetch_add(claimed, 1)
+            if acquire(done) == items:
+                break
         _wait(done, items)
     exchange_float_mode(mode)
 
@@ -105,7 +125,7 @@ def _act(block: int) -> None:
     elif action == _END:
         _announce(pool, -(1 << 62))
     else:
-        clear(words(value)[2], words(value)[1] * _COUNTERS * 8)
+        clear(view(value, _TASKS).counters, view(value, _TASKS).counter_bytes)
         words(pool + _LIST)[0] = value
         _announce(pool, 1)
         _walk(value, 0)
@@ -152,9 +172,12 @@ class TaskList:
     def __init__(self, tasks: Sequence[Task], threads: int) -> None:
         self.tasks = tasks
         self._table = np.array([(*task[:3], *task.extra) for task in tasks], np.int64)
-        self._counters = aligned(len(tasks) * _COUNTERS * 8).view(np.int64).reshape(-1, _COUNTERS)
-        self._header = np.array([address(self._table), len(tasks), address(self._counters)], np.int64)
         self._threads = threads if any(task.items > 1 for task in tasks) else 1
+        lines, step = len(tasks) * LINE, rounded(len(tasks) * 8)
+        self._counters = aligned(lines + self._threads * step)
+        start = address(self._counters)
+        header = address(self._table), len(tasks), self._threads, start, start + lines, step, len(self._counters)
+        self._header = np.array(header, np.int64)
         self._start, self._act = address(self._header), _actor()
 
     def run(self) -> None:
@@ -162,4 +185,4 @@ class TaskList:
 
     def finish_times(self) -> np.ndarray:
         """When each task of the last run ended, in seconds of `time.monotonic`."""
-        return self._counters[:, 9] / 1e9
+        return self._counters.view(np.int64).reshape(-1, LINE // 8)[: len(self.tasks), 1] / 1e9
