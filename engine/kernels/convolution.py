@@ -114,7 +114,7 @@ class _Builder:
         self.set(out=self.side("results"), leave=self.transform("partner", back=True), vectors=s.panels[-1].stop)
         z, y, x = dense_steps(s.tile, s.result_voxel if s.direct else size)
         self.set(tile_z=z, tile_y=y, tile_x=x, tile_vector=size if s.direct else prod(s.tile) * size)
-        code, table, totals = sink.bind(workspace, slots, self.gaps, 2 * s.tile[2])
+        code, table, totals = sink.bind(workspace, slots, self.gaps, 2 * s.tile[2], scattered=True)
         self.set(sink=code, table=table)
         self.after += totals
 

@@ -11,6 +11,7 @@ import numpy as np
 
 LINE = 64  # Bytes in a cache line, and in the widest vector.
 LEVEL_1, SHARED_CACHE_SHARE = 32 << 10, 3 << 20  # Bytes of the first and last caches that a thread can count on.
+_MOST_TOGETHER = 5  # Vectors of a voxel that one turn of a loop takes.
 
 
 def available_cores() -> int:
@@ -76,8 +77,17 @@ class Vectors:
         return -(-channels // self.lanes)
 
     def padded(self, channels: int) -> int:
-        """Stored channels for each voxel: whole vectors, or a power of two below one vector."""
-        return self.count(channels) * self.lanes if channels >= self.lanes else 1 << (channels - 1).bit_length()
+        """Stored channels for each voxel: whole vectors, half vectors where that saves a tenth, or a power of two."""
+        if channels < self.lanes:
+            return 1 << (channels - 1).bit_length()
+        unit = self.lanes // 2 if self.count(channels) <= _MOST_TOGETHER else self.lanes
+        return -(-channels // unit) * unit
+
+    def span(self, channels: int) -> int:
+        """The stored channels that one turn of a loop takes: all of a voxel's, or an even share in whole vectors."""
+        count, left = divmod(self.padded(channels), self.lanes)
+        shares = (n for n in range(_MOST_TOGETHER, 0, -1) if count % n == 0)
+        return self.padded(channels) if left else self.lanes * next(shares)
 
     def narrowed(self, lanes: int) -> "Vectors":
         return Vectors(self.dtype, min(self.size, lanes * self.item))

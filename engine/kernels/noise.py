@@ -36,5 +36,5 @@ def _uniform(dtype: np.dtype) -> int:
 
 
 def uniform(seed: np.ndarray, salt: int, corner: Sequence[int], sink: Sink, workspace: Workspace) -> list[Task]:
-    job = workspace.table([address(seed), salt, *corner, sink.count * sink.vectors.lanes])
+    job = workspace.table([address(seed), salt, *corner, sink.voxel // sink.vectors.item])
     return by_rows([sink], workspace, _uniform(seed.dtype), job)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from math import gcd
 
 import numpy as np
 
@@ -11,10 +12,10 @@ from .functions import ACROSS_CHANNELS, FUNCTIONS
 from .machine import LINE, Vectors
 from .memory import Workspace, address, strides
 from .native import view, words
-from .pointwise import Step, sink
+from .pointwise import Step, Walk, sink
 from .threads import Task
 
-_FAR_LARGER_THAN_CACHE = 24 << 20
+_FAR_LARGER_THAN_CACHE = int(__import__("os").environ.get("NT",64)) << 20
 _SUMS_WORTH_SHARING = 1 << 12
 
 
@@ -55,6 +56,11 @@ class Sink:
         return self.widest.narrowed(self.widest.padded(self.shape[1]))
 
     @property
+    def voxel(self) -> int:
+        """In bytes."""
+        return self.widest.padded(self.shape[1]) * self.widest.item
+
+    @property
     def count(self) -> int:
         return self.vectors.count(self.shape[1])
 
@@ -62,26 +68,40 @@ class Sink:
         """The indices of the arrays that steps of these kinds take."""
         return [step[1] for step in self.steps if step[0] in names]
 
-    def _passes_cache(self) -> bool:
-        """Whether all that is stored is large, whole lines, and not where something is read."""
-        read = {address(self.arrays[index]) for index in self.used_by("load")}
-        return all(
-            array.nbytes > _FAR_LARGER_THAN_CACHE
-            and address(array) not in read
-            and not any(n % LINE for n in (address(array), *strides(array)))
-            for array in (self.arrays[index] for index in self.used_by("store"))
+    @property
+    def streams(self) -> bool:
+        """Whether it leaves no gaps along x. A CPU then fetches ahead by itself, and prefetches only slow it."""
+        return all(strides(array)[-1] <= self.voxel for array in self.arrays)
+
+    @property
+    def plain(self) -> bool:
+        """Whether it only copies its producer's values, to a tensor where the producer may as well leave them."""
+        copies = all(step[0] in ("tile", "copy", "store") for step in self.steps) and len(self.arrays) == 1
+        return copies and self.streams and not self._passes_cache(self.walk())
+
+    def walk(self, scattered: bool = False) -> Walk:
+        """A convolution's `scattered` tiles are taken a vector at a time, which needs the fewest variants of code."""
+        stored, lanes = self.widest.padded(self.shape[1]), self.widest.lanes
+        mixed = self.shape[1] * any(step[0] in ACROSS_CHANNELS for step in self.steps)
+        spatial = self.steps[0] == ("tile",) or self.used_by("load")
+        if mixed or stored % lanes:
+            packs = spatial and (stored < lanes or not (mixed or scattered))
+            return Walk(stored, lanes // gcd(stored, lanes) if packs else 1, mixed)
+        return Walk(self.widest.span(stored) if spatial and not scattered else lanes, 1, 0)
+
+    def _passes_cache(self, walk: Walk) -> bool:
+        """Whether this would flush the cache, and fills one line after another, none of which it reads."""
+        stored, read = ([self.arrays[index] for index in self.used_by(name)] for name in ("store", "load"))
+        return sum(array.nbytes for array in (*stored, *read)) > _FAR_LARGER_THAN_CACHE and all(
+            address(array) not in map(address, read) and strides(array)[-1] * walk.pack % LINE == 0 for array in stored
         )
 
-    def _code(self) -> int:
-        channels, spatial = self.shape[1], self.steps[0] == ("tile",) or self.used_by("load")
-        channelled = tuple(array.shape[1] == channels for array in self.arrays)
-        names = frozenset(step[0] for step in self.steps)
-        mixed = channels if names & ACROSS_CHANNELS.keys() else 0
-        pack = self.widest.lanes // self.vectors.lanes if spatial else 1
-        return sink(self.vectors, tuple(self.steps), channelled, mixed, pack, _sources(names))
+    def _code(self, walk: Walk) -> int:
+        channelled = tuple(array.shape[1] == self.shape[1] for array in self.arrays)
+        return sink(self.widest, tuple(self.steps), channelled, walk, _sources(frozenset(s[0] for s in self.steps)))
 
     def bind(
-        self, workspace: Workspace, slots: int, spacing: Sequence[int] = (1, 1, 1), ahead: int = 0
+        self, workspace: Workspace, slots: int, spacing: Sequence[int] = (1, 1, 1), ahead: int = 0, scattered: bool = False
     ) -> tuple[int, int, list[Task]]:
         """The routine, its table, and tasks that finish the totals.
 
@@ -90,7 +110,7 @@ class Sink:
         rows = [[workspace.hold(array), 0, *strides(array)] for array in self.arrays]
         jobs = []
         for index in self.used_by("total"):
-            out, width = self.arrays[index], self.count * self.vectors.lanes
+            out, width = self.arrays[index], self.voxel // self.widest.item
             sums = np.zeros((slots, len(out), width))
             rows[index] = [workspace.hold(sums), sums.strides[0], sums.strides[1] * (len(out) > 1), 0, 0, 0]
             size = sums[0].size
@@ -100,5 +120,6 @@ class Sink:
                 for i in range(0, size, run)
             ]
         finish = [Task(_collector(np.dtype(self.vectors.dtype)), workspace.table(jobs), len(jobs))] if jobs else []
-        header = [self.count, *spacing, ahead, self._passes_cache()]
-        return self._code(), workspace.table([*header, *(word for row in rows for word in row)]), finish
+        walk = self.walk(scattered)
+        header = [self.voxel // self.widest.item // walk.span, *spacing, ahead, self._passes_cache(walk)]
+        return self._code(walk), workspace.table([*header, *(word for row in rows for word in row)]), finish

@@ -55,6 +55,9 @@ class Int:
     def equals(self, other: Int | int) -> Int:
         return Int(self.code, self.code.builder.icmp_signed("==", self.value, self.code.integer(other).value))
 
+    def divisible(self, unit: int) -> Int:
+        return self._with("urem", unit).equals(0)
+
     def opaque(self) -> Int:
         """The same value, of which LLVM knows nothing."""
         return Int(self.code, self.code.builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [self.value], False))
@@ -144,6 +147,11 @@ class Vec:
             parts // 2
         )
 
+    def pieces(self, lanes: int, stop: int) -> list[Vec]:
+        """Narrower vectors of so many lanes each, up to the lane `stop`."""
+        code = self.code.with_vectors(self.code.vectors.narrowed(lanes))
+        return [code.shuffle(self.value, range(first, first + lanes)) for first in range(0, stop, lanes)]
+
     def store(self, address: Int, offset: Int | int = 0, past_cache: bool = False) -> None:
         """A store past the cache needs an aligned address."""
         builder, vectors = self.code.builder, self.code.vectors
@@ -196,11 +204,21 @@ class Code:
     def load(self, address: Int, offset: Any = 0) -> Vec:
         return Vec(self, self.builder.load(address.pointer(self.kind, offset), align=4))
 
+    def store_all(self, values: Sequence[Vec], address: Int, count: int, past_cache: bool = False) -> None:
+        """The first `count` numbers of some vectors, and nothing beyond them."""
+        for value, first in zip(values, range(0, count, self.vectors.lanes), strict=True):
+            used = min(self.vectors.lanes, count - first)
+            value.pieces(used, used)[0].store(address, first * self.vectors.item, past_cache)
+
+    def gather(self, address: Int, count: int, lanes: Sequence[int], offset: Any = 0) -> Vec:
+        """For each lane, one of `count` adjacent numbers."""
+        numbers = self.builder.load(address.pointer(ir.VectorType(self.element, count), offset), align=4)
+        return self.shuffle(numbers, lanes)
+
     def splat(self, address: Int, offset: Any = 0, count: int = 1) -> Vec:
         """One number in every lane, or `count` adjacent numbers, each in its share of the lanes."""
         lanes = self.vectors.lanes
-        numbers = self.builder.load(address.pointer(ir.VectorType(self.element, count), offset), align=4)
-        return self.shuffle(numbers, [lane * count // lanes for lane in range(lanes)])
+        return self.gather(address, count, [lane * count // lanes for lane in range(lanes)], offset)
 
     def repeated(self, address: Int, offset: Any, count: int) -> Vec:
         """`count` adjacent numbers, over and over. They are loaded as one, which every CPU can broadcast."""

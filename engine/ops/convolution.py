@@ -145,6 +145,11 @@ class WeightGradient(Bilinear):
             return Conv(_reversed(self.stencils), self.depthwise, x.shape[2:])(partner, self.adjoint(dy))
         return Conv(self.stencils, self.depthwise, partner.shape[2:])(x, dy)
 
+    def rides_on(self, node: Node, other: Node) -> bool:
+        """A convolution that slides over the same tiles shares their transforms."""
+        partner = node.inputs[1].shape
+        return other.op == Conv(self.stencils, self.depthwise, partner[2:]) and other.shape == partner
+
     def forms(self, node: Node, riders: Sequence[Node]) -> tuple[None, Node]:
         return None, node
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise, product
 from math import prod
 
+from ..kernels.join import join
 from ..kernels.rows import copy
 from ..kernels.threads import Task
 from .node import AXES, Node, Op, Region, Shape, ShapeError, extent, whole
@@ -12,6 +13,7 @@ from .site import Site
 from .window import extend
 
 Padding = Sequence[Sequence[int]]  # Voxels (before, after) on z, y and x.
+_MOST_JOINED = 8  # Parts whose addresses fit in registers.
 
 
 def cut(span: range, part: range) -> range:
@@ -65,10 +67,14 @@ class Assemble(Op):
         return Take(self.places[i])(dy)
 
     def lower(self, node: Node, site: Site) -> list[Task]:
-        region, out = site.region(node), site.array(node)
-        parts = zip(node.inputs, self.places, self.needs(node, region), strict=True)
+        region = site.region(node)
+        if self.fuses:
+            parts = [site.array(x, (*whole(x.shape[:2]), *region[2:])) for x in node.inputs]
+            return join(parts, site.sink(node), site.workspace)
+        out = site.array(node)
+        pieces = zip(node.inputs, self.places, self.needs(node, region), strict=True)
         moves = [
-            (site.array(x, part), out[as_slices(tuple(map(cut, at, part)), region)]) for x, at, part in parts if part
+            (site.array(x, part), out[as_slices(tuple(map(cut, at, part)), region)]) for x, at, part in pieces if part
         ]
         zero, gaps = site.workspace.number(0), self._gaps(region)
         fills = [(zero, out[as_slices(gap, region)]) for gap in gaps]
@@ -92,6 +98,10 @@ class Assemble(Op):
             ]
             before, region, after = ((*region[:axis], range(*ends), *region[axis + 1 :]) for ends in pairwise(cuts))
             yield from filter(all, (before, after))
+
+    @property
+    def fuses(self) -> bool:  # type: ignore[override]
+        return self.joins_channels and len(self.places) <= _MOST_JOINED
 
     @property
     def joins_channels(self) -> bool:

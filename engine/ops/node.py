@@ -56,6 +56,10 @@ class Op:
         """Whether input `i`, a concatenation of channels, may be left in its parts."""
         return False
 
+    def rides_on(self, node: Node, other: Node) -> bool:
+        """Whether `other`, which has the same first input, can compute this node in passing."""
+        return False
+
     def jvp(self, node: Node, i: int, tangent: Node) -> Node | None:
         """The change of the output for a change of input `i`. None is zero."""
         return self(*node.inputs[:i], tangent, *node.inputs[i + 1 :])

@@ -109,6 +109,14 @@ def absolute(x: Node) -> Node:
     return where_greater(0, x, -x, x)
 
 
+_elu = define(
+    "elu",
+    lambda x, alpha: x.select(">", 0, x, (vector.exp(x) - 1) * alpha),
+    lambda d, y, x, alpha: where_greater(y, 0, d, d * (y + alpha)),
+    None,
+)
+
+
 def soft_sign(x: Node) -> Node:
     return x / (1 + absolute(x))
 
@@ -121,4 +129,5 @@ def leaky_relu(x: Node, slope: Node | float) -> Node:
 
 
 def elu(x: Node, alpha: float = 1.0) -> Node:
-    return where_greater(x, 0, x, (exp(where_greater(x, 0, 0, x)) - 1) * alpha)
+    """So does a positive alpha."""
+    return _elu(x, alpha) if alpha > 0 else where_greater(x, 0, x, _elu(x, 1) * alpha)

@@ -7,7 +7,7 @@ from math import prod
 
 from .layout import take
 from .node import AXES, Node, Op, Shape, ShapeError
-from .pointwise import apply, broadcast, exp, log
+from .pointwise import apply, broadcast, define, exp, log
 from .window import sum_along
 
 
@@ -44,9 +44,13 @@ def mean_over(x: Node, axes: str) -> Node:
     return total * (prod(total.shape) / prod(x.shape))
 
 
+# It passes on the value that it is given, and has a derivative that needs only that.
+_softmax = define("softmax", lambda x, y: y, lambda d, y, *_: y * (d - apply("channel_sum", d * y)), None)
+
+
 def softmax(x: Node) -> Node:
     powers = exp(x - apply("channel_max", x))
-    return powers / apply("channel_sum", powers)
+    return _softmax(x, powers / apply("channel_sum", powers))
 
 
 def log_softmax(x: Node) -> Node:

@@ -92,14 +92,21 @@ class Window(Op):
     def vjp(self, node: Node, i: int, dy: Node, wanted: Sequence[bool]) -> Node | None:
         return self._derivative(node, i, dy, True)
 
+    def rides_on(self, node: Node, other: Node) -> bool:
+        """Winners are found together with the maximum."""
+        if self.mode != "winner" or not isinstance(other.op, Window) or other.op.mode != "max":
+            return False
+        return self.tables == tuple(table.unblanked for table in other.op.tables)
+
     def lower(self, node: Node, site: Site) -> list[Task]:
-        region = site.region(node)
-        needs = self.needs(node, region)
+        region, windows = site.region(node), {each.op: each for each in (node, *site.riders)}
+        ops, needs = [op for op in windows if isinstance(op, Window)], self.needs(node, region)
         tables = [
             (table.sources[span.start : span.stop] - read.start, table.values[span.start : span.stop])
-            for table, span, read in zip(self.tables, region[2:], needs[0][2:], strict=True)
+            for table, span, read in zip(ops[-1].tables, region[2:], needs[0][2:], strict=True)
         ]
-        return slide(self.mode, list(map(site.array, node.inputs, needs)), tables, site.sink(node), site.workspace)
+        sinks = {op.mode: site.sink(windows[op]) for op in ops}
+        return slide(sinks, list(map(site.array, node.inputs, needs)), tables, site.workspace)
 
 
 def _positions(

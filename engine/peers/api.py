@@ -2,12 +2,13 @@
 
 import json
 import re
-import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
+from subprocess import PIPE, STDOUT, Popen
 from tempfile import TemporaryDirectory
 
 from llvmlite.binding import get_host_cpu_features
@@ -66,8 +67,9 @@ def time_peers(
             Path(jobs[0].onnx_path).write_bytes(to_onnx(network, shape).SerializeToString())
         for done, job in enumerate(jobs):
             advance("Timing peers", done, len(jobs), _label(job))
-            for time in run_jobs([job]):
-                seconds[_label(job)] = time
+            with timer() as time:
+                if (taken := time(job)) is not None:
+                    seconds[_label(job)] = taken
         advance("Timing peers", len(jobs), len(jobs))
     return seconds
 
@@ -95,12 +97,23 @@ def _label(job: Job) -> str:
     return job.peer + "-channels-last" * job.channels_last + BFLOAT16 * job.bfloat16
 
 
-def run_jobs(jobs: Sequence[Job]) -> list[float]:
-    """The seconds of each job, from one new process. A job that fails ends the list, with a warning."""
-    command, lines = [sys.executable, "-P", "-m", f"{__package__}.timer"], (json.dumps(asdict(job)) for job in jobs)
-    result = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True, errors="replace")
-    seconds = [float(time) for time in re.findall(rf"{SECONDS} (\S+)", result.stdout)]
-    if len(seconds) < len(jobs):
-        cause = result.stderr.strip().rpartition("\n")[2] or f"exit status {result.returncode}"
-        log.warning("%s failed on this network, and is left out: %s", _label(jobs[len(seconds)]), cause)
-    return seconds
+@contextmanager
+def timer() -> Iterator[Callable[[Job], float | None]]:
+    """A new process, which gives the seconds of each job. One that fails ends it, with a warning."""
+    command = [sys.executable, "-P", "-m", f"{__package__}.timer"]
+    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=STDOUT, text=True, errors="replace", bufsize=1) as process:
+
+        def seconds(job: Job) -> float | None:
+            if process.returncode is not None:
+                return None
+            print(json.dumps(asdict(job)), file=process.stdin)
+            said = ""
+            for line in process.stdout or ():
+                if found := re.search(rf"{SECONDS} (\S+)", line):
+                    return float(found[1])
+                said = line.strip() or said
+            status = f"exit status {process.wait()}"
+            log.warning("%s failed on this network, and is left out: %s", _label(job), said or status)
+            return None
+
+        yield seconds

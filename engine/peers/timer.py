@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 
 from .job import SECONDS, Job
 from .timing import best_seconds
@@ -40,14 +41,18 @@ def _openvino(job: Job) -> Step:
     return lambda: request.infer(feeds, share_inputs=True, share_outputs=True)
 
 
+@lru_cache(2)  # A layer's two layouts take turns.
+def _prepared(line: str) -> tuple[Job, Step]:
+    job = Job(**json.loads(line))
+    return job, {"torch": _torch, "onnxruntime": _onnxruntime, "openvino": _openvino}[job.peer](job)
+
+
 def main() -> None:
     # Both runtimes would report their use over the network. OpenVINO does so on import, unless its package for that
     # cannot be imported.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    for line in sys.stdin:
-        job = Job(**json.loads(line))
-        step = {"torch": _torch, "onnxruntime": _onnxruntime, "openvino": _openvino}[job.peer](job)
+    for job, step in map(_prepared, sys.stdin):
         print(SECONDS, best_seconds(step, job.repeats, job.patience), flush=True)
 
 

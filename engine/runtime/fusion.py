@@ -1,11 +1,11 @@
 """Sorting a graph's nodes into groups, each of which is one pass over memory."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from ..ops import Node, Region
-from ..ops.convolution import Conv, Swap, WeightGradient
+from ..ops.convolution import Swap
 from ..ops.layout import Assemble, Take
 from ..ops.node import whole
 from ..ops.pointwise import Pointwise
@@ -19,7 +19,7 @@ class Group:
     producer: Node | None
     region: Region
     members: list[Node] = field(default_factory=list)
-    rider: "Group | None" = None  # A weight gradient that shares this convolution's transforms.
+    rider: "Group | None" = None  # One whose producer this one's computes in passing.
 
     def nodes(self) -> list[Node]:
         return [*([self.producer] if self.producer else []), *self.members]
@@ -40,7 +40,9 @@ class Fusion:
         self.home: dict[Node, Group] = {}
         self._rank: dict[Group, int] = {}
         self._unplaced = set(computed)
-        self._convolutions = {(x.op, x.inputs[0], x.shape[1]): x for x in computed if isinstance(x.op, Conv)}
+        self._users = defaultdict[Node, list[Node]](list)  # Of each node as a first input.
+        for node in computed:
+            self._users[node.inputs[0]].append(node)
         joined = {x for x in computed if isinstance(x.op, Assemble) and x.op.joins_channels} - outputs
         joined -= {
             x for node in computed for i, x in enumerate(node.inputs) if x in joined and not node.op.joins(i, x, lanes)
@@ -130,18 +132,13 @@ class Fusion:
         return self._last([x for (_, x), own in zip(reads, inside, strict=True) if not own]) < self._rank[group]
 
     def _host(self, node: Node) -> Group | None:
-        """The group of a convolution that slides over the same tiles as this weight gradient."""
-        if not isinstance(node.op, WeightGradient):
+        """The group of a node that can compute this one in passing."""
+        other = next((x for x in reversed(self._users[node.inputs[0]]) if node.op.rides_on(node, x)), None)
+        if not other or any(self.regions[x] != whole(x.shape) for x in (node, other)):
             return None
-        source, partner = node.inputs
-        other = self._convolutions.get(
-            (Conv(node.op.stencils, node.op.depthwise, partner.shape[2:]), source, partner.shape[1])
-        )
-        if not other or self.regions[other] != whole(partner.shape):
-            return None
-        w = other.inputs[1]
-        if self._unplaced.isdisjoint(w.inputs if isinstance(w.op, Swap) else [w]):  # It can go first.
-            self._place(w)
-            self._place(other)
+        rest = other.inputs[1:]
+        if self._unplaced.isdisjoint(x for w in rest for x in (w.inputs if isinstance(w.op, Swap) else [w])):
+            for x in (*rest, other):  # It can go first.
+                self._place(x)
         host = self.home.get(other)
         return host if host and not host.rider and self._last(node.inputs) < self._rank[host] else None

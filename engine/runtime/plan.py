@@ -75,7 +75,7 @@ class Plan:
     def _slabs(self, groups: Sequence[Group]) -> Slabs | None:
         """If the tensors are large, the outputs can be made a few planes at a time, and that takes less memory."""
         small = self.unsliced_bytes <= self.program.settings.unsliced
-        sums = any(isinstance(node.op, Total | WeightGradient) for node in self.fusion.home)
+        sums = any(isinstance(x.op, Total | WeightGradient) or group.rider for x, group in self.fusion.home.items())
         if small or sums or len({self.regions[x][2] for x in self.outputs}) > 1:
             return None
         slabs = Slabs(groups, self.fusion, self.outputs, self._thickness())

@@ -1,9 +1,11 @@
 """Each layer and loss alone, forward and backward, beside PyTorch's. Tensors stay in each engine's own layout."""
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from tempfile import mkdtemp
+from time import sleep
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from ...networks.model import Model
 from ...networks.network import Network
 from ...ops import Node
 from ...ops.node import Variable
-from ...peers.api import peer_shape, run_jobs
+from ...peers.api import peer_shape, timer
 from ...peers.job import Job
 from ...peers.timing import best_seconds
 from ...progress import advance, log
@@ -25,11 +27,13 @@ from ...runtime.program import Program
 from ...runtime.settings import Settings
 from ...runtime.store import Store
 from ...training.losses import LOSSES
-from .rows import Order, Timing
+from .rows import Figures, Order, Timing
 
 SIZES = {"tiny": (7, 11, 13), "medium": (19, 61, 67), "large": (37, 101, 111)}  # In the second, last and no cache.
 LOSS_SIZES = {"tiny": (7, 11, 13), "medium": (37, 117, 131), "large": (93, 211, 223)}  # Losses have few channels.
-RUNS, PATIENCE = 20, 0.02  # A layer is quick, so each repeat stands for so many runs, or as many as take these seconds.
+TURNS, SLOW = 3, 0.1  # Each repeat stands for so many turns, or fewer if their best runs add up to these seconds.
+RUNS, PATIENCE = 20, 0.01  # A turn is so many runs, or as many as take these seconds.
+REST = 0.02  # Seconds in which PyTorch's threads stop spinning.
 CUBE, HALF, SAME = (3, 3, 3), (2, 2, 2), ((1, 1), (1, 1), (1, 1))
 
 
@@ -60,8 +64,8 @@ def _cases() -> dict[str, Case]:
         "conv/first": _case(L.Conv, 1, channels=24, size=CUBE, padding=SAME),
         "conv/last": _case(L.Conv, channels=3, size=(1, 1, 1)),
         "conv/few-channels": _case(L.Conv, 3, channels=5, size=CUBE),
-        "max_pool": _case(L.MaxPool, size=HALF),
-        "max_filter": _case(L.MaxPool, size=HALF, stride=(1, 1, 1), dilation=(1, 2, 2)),
+        "max_pool": replace(_case(L.MaxPool, size=HALF), mode="forward"),
+        "max_filter": replace(_case(L.MaxPool, size=HALF, stride=(1, 1, 1), dilation=(1, 2, 2)), mode="forward"),
         "average_pool": _case(L.AveragePool, size=HALF),
         "resize/nearest": _case(L.Resize, 24, factor=(1, 2, 2)),
         "resize/linear": _case(L.Resize, 12, factor=HALF, mode="linear"),
@@ -92,23 +96,32 @@ def time_layers(order: Order) -> list[Timing]:
         for way, mode in (("forward", case.mode), ("backward", "backward"))
         if order.wants(name := f"layers/{kind}/{size}/{way}")
     }
-    runs, patience, timings, jobs = RUNS * order.repeats, PATIENCE * order.repeats, [], []
-    for done, (name, (case, shape, mode)) in enumerate(rows.items()):
-        advance("Timing layers", done, len(rows), name)
-        timings.append(Timing(name, best_seconds(_pass(case, shape, mode, order.settings), runs, patience)))
-        place, cores = mkdtemp(dir=order.folder), order.settings.cores
-        job = Job("torch", place, peer_shape(case.network, shape), mode, cores, runs, loss=case.loss, patience=patience)
-        Model(case.network).save(job.model_path)
-        jobs += [job, replace(job, channels_last=True)]
-    if rows and find_spec("torch"):
-        advance("Timing layers", 0, len(rows), "in PyTorch")
-        seconds = run_jobs(jobs)
-        for i, layouts in enumerate(zip(seconds[::2], seconds[1::2], strict=False)):
-            timings[i] = replace(timings[i], beside="PyTorch", other=min(layouts))
-    elif rows:
+    timings, peered = [], bool(rows and find_spec("torch"))
+    with timer() if peered else nullcontext(lambda job: None) as time_peer:
+        for done, (name, row) in enumerate(rows.items()):
+            advance("Timing layers", done, len(rows), name)
+            timings.append(Timing(name, *_time(*row, order, time_peer)))
+    if rows and not peered:
         log.info("To see PyTorch's times beside the layers, run in znn's folder: pip install '.[peers]'")
     advance("Timing layers", len(rows), len(rows))
     return timings
+
+
+def _time(
+    case: Case, shape: tuple[int, ...], mode: str, order: Order, time_peer: Callable[[Job], float | None]
+) -> Figures:
+    """The engines take short turns. A shared machine's caches change from second to second, and with them the times."""
+    place, cores = mkdtemp(dir=order.folder), order.settings.cores
+    job = Job("torch", place, peer_shape(case.network, shape), mode, cores, RUNS, loss=case.loss, patience=PATIENCE)
+    Model(case.network).save(job.model_path)
+    run, ours, theirs = _pass(case, shape, mode, order.settings), list[float](), list[float]()
+    for _ in range(TURNS * order.repeats):
+        sleep(REST)
+        ours.append(best_seconds(run, RUNS, PATIENCE))
+        theirs += filter(None, map(time_peer, (job, replace(job, channels_last=True))))
+        if sum(ours) + sum(theirs) > SLOW * order.repeats:
+            break
+    return (min(ours), "PyTorch", min(theirs)) if theirs else (min(ours), None, None)
 
 
 def _pass(case: Case, shape: tuple[int, ...], mode: str, settings: Settings) -> Callable[[], object]:
@@ -118,18 +131,22 @@ def _pass(case: Case, shape: tuple[int, ...], mode: str, settings: Settings) -> 
     y = built.output
     if case.loss:
         y = LOSSES[case.loss](y, ops.variable("target", y.shape), ops.variable("weight", y.shape))
-    if mode != "backward":
-        return _runner({"y": y, **{f"next {name}": node for name, node in built.updates.items()}}, {}, settings)[0]
+    outputs = {"y": y, **{f"next {name}": node for name, node in built.updates.items()}}
+    if mode == "infer":
+        return _runner(outputs, {}, settings)[0]
     leaves = [*inputs.values(), *(built.arrays[name] for name in case.network.weights)]
     gradients = vjp({y: ops.variable("dy", y.shape)}, leaves)
     forward, twins, kept = set(ordered([y])), dict[Node, Node](), dict[str, Node]()
+    forward |= {x for x in ordered(gradients) if any(x.op.rides_on(x, host) for host in forward)  and x.inputs[-1] in forward}
     for node in (node for node in ordered(gradients) if node not in forward):
         for x in node.inputs:
             if x in forward and x.inputs and x not in twins:
                 kept[name := f"kept {len(kept)}"] = x
-                twins[x] = ops.variable(name, x.shape)
+                twins[x] = ops.variable("y" if x is y else name, x.shape)
         twins[node] = replace(node, inputs=tuple(twins.get(x, x) for x in node.inputs))
-    run, tensors = _runner({"y": y, **kept}, {}, settings)
+    run, tensors = _runner(outputs | {name: x for name, x in kept.items() if x is not y}, {}, settings)
+    if mode == "forward":
+        return run
     run()
     return _runner({f"gradient {i}": twins[node] for i, node in enumerate(gradients)}, tensors, settings)[0]
 
