@@ -23,7 +23,7 @@ _ROWS = record("z y x box_y box_x boxes sinks sink_count producer job scratch sc
 _SINK = record("code table voxel start n z y")  # With code, it starts within the scratch. Without, it is a tensor.
 _SINK_BYTES = _SINK.itemsize
 # Bytes in a box. It stays in level 1 cache if it is passed over twice. Else it is large, as each start costs a stall.
-_LEAST_BOX, _NEAR_BOX, _FAR_BOX = 8 << 10, 16 << 10, 128 << 10
+_LEAST_BOX, _NEAR_BOX, _FAR_BOX = 8 << 10, 16 << 10, 1 << 20
 _MOST_SUMMED = 128  # Turns of a loop that add up in single precision.
 _BOXES_WORTH_SHARING = 2
 
@@ -81,7 +81,7 @@ def _box(sinks: Sequence[Sink], tiled: bool, slots: int) -> int:
     """In voxels."""
     (n, _, *space), voxel, walk = sinks[0].shape, sum(sink.voxel for sink in sinks), sinks[0].walk()
     once = not tiled and (sinks[0].plain or (len(sinks) == 1 and walk.span * sinks[0].widest.item == voxel))
-    size = min(max(n * prod(space) * voxel // slots // 4, _LEAST_BOX), _FAR_BOX if once else _NEAR_BOX)
+    size = min(max(n * prod(space) * voxel // slots // _BOXES_WORTH_SHARING, _LEAST_BOX), _FAR_BOX if once else _NEAR_BOX)
     voxels = max(size // voxel // 16 * 16, 8)
     return min(voxels, _MOST_SUMMED * walk.pack) if any(sink.used_by("total") for sink in sinks) else voxels
 

@@ -15,7 +15,7 @@ from .native import view, words
 from .pointwise import Step, Walk, sink
 from .threads import Task
 
-_FAR_LARGER_THAN_CACHE = int(__import__("os").environ.get("NT",64)) << 20
+_FAR_LARGER_THAN_CACHE = 48 << 20
 _SUMS_WORTH_SHARING = 1 << 12
 
 
@@ -77,7 +77,7 @@ class Sink:
     def plain(self) -> bool:
         """Whether it only copies its producer's values, to a tensor where the producer may as well leave them."""
         copies = all(step[0] in ("tile", "copy", "store") for step in self.steps) and len(self.arrays) == 1
-        return copies and self.streams and not self._passes_cache(self.walk())
+        return copies and self.streams and not self._passes_cache()
 
     def walk(self, scattered: bool = False) -> Walk:
         """A convolution's `scattered` tiles are taken a vector at a time, which needs the fewest variants of code."""
@@ -89,11 +89,13 @@ class Sink:
             return Walk(stored, lanes // gcd(stored, lanes) if packs else 1, mixed)
         return Walk(self.widest.span(stored) if spatial and not scattered else lanes, 1, 0)
 
-    def _passes_cache(self, walk: Walk) -> bool:
+    def _passes_cache(self, scattered: bool = False) -> bool:
         """Whether this would flush the cache, and fills one line after another, none of which it reads."""
         stored, read = ([self.arrays[index] for index in self.used_by(name)] for name in ("store", "load"))
-        return sum(array.nbytes for array in (*stored, *read)) > _FAR_LARGER_THAN_CACHE and all(
-            address(array) not in map(address, read) and strides(array)[-1] * walk.pack % LINE == 0 for array in stored
+        pack = self.walk(scattered).pack
+        moved = sum(array.nbytes for array in (*stored, *read)) * (1 + scattered)  # A convolution has a source too.
+        return moved > _FAR_LARGER_THAN_CACHE and all(
+            address(array) not in map(address, read) and strides(array)[-1] * pack % LINE == 0 for array in stored
         )
 
     def _code(self, walk: Walk) -> int:
@@ -121,5 +123,5 @@ class Sink:
             ]
         finish = [Task(_collector(np.dtype(self.vectors.dtype)), workspace.table(jobs), len(jobs))] if jobs else []
         walk = self.walk(scattered)
-        header = [self.voxel // self.widest.item // walk.span, *spacing, ahead, self._passes_cache(walk)]
+        header = [self.voxel // self.widest.item // walk.span, *spacing, ahead, self._passes_cache(scattered)]
         return self._code(walk), workspace.table([*header, *(word for row in rows for word in row)]), finish
