@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from .depthwise import depthwise
 from .machine import SHARED_CACHE_SHARE
 from .memory import Workspace, address, aligned, strides
 from .pipeline import ALL, ENTER, JOB, LEAVE, MULTIPLY, SIDE, WEIGHTS, merge_routine, tiles_routine, weights_routine
@@ -30,7 +31,7 @@ class _Builder:
     def __init__(
         self, s: Schedule, workspace: Workspace, tables: list[np.ndarray], source: Parts, partner: Parts
     ) -> None:
-        self.s, self.workspace, self.tables = s, workspace, tables
+        self.s, self.workspace, self.tables, self.source = s, workspace, tables, source
         fetches, self.fresh = upcoming(s, source, partner, len(tables[2]))
         start = workspace.temporary(sum(s.areas.values()))
         self.areas = dict(zip(s.areas, accumulate(s.areas.values(), initial=start), strict=False))
@@ -108,13 +109,20 @@ class _Builder:
                 TaskList(self.pack(weights, address(memory)), workspace.threads).run()
             kept[key] = memory
             self.set(weights=workspace.hold(kept[key]))
-        products = value_products(s, workspace, self.fresh)
+        written, targets = 0, sink.cached_stores()[:1]
+        if s.direct and targets and not s.problem.gradient:
+            fetches, written = upcoming(s, (), targets, len(self.tables[2]))
+            self.set(outgoing=workspace.table(fetches))
+        products = value_products(s, workspace, self.fresh, written)
         self.set(products=workspace.table(products), product_count=len(products))
+        if s.in_place:
+            steps = tuple(step * gap for step, gap in zip(self.source[0].strides[2:], self.gaps, strict=True))
+            self.set(in_place=workspace.table(value_products(s, workspace, self.fresh, written, steps)))
         self.set(results=s.buffers["results"][0], results_plane=s.buffers["results"][1], results_row=s.rows[1])
         self.set(out=self.side("results"), leave=self.transform("partner", back=True), vectors=s.panels[-1].stop)
         z, y, x = dense_steps(s.tile, s.result_voxel if s.direct else size)
         self.set(tile_z=z, tile_y=y, tile_x=x, tile_vector=size if s.direct else prod(s.tile) * size)
-        code, table, totals = sink.bind(workspace, slots, self.gaps, 2 * s.tile[2], scattered=True)
+        code, table, totals = sink.bind(workspace, slots, self.gaps, 0 if written else 2 * s.tile[2], scattered=True)
         self.set(sink=code, table=table)
         self.after += totals
 
@@ -146,8 +154,10 @@ def convolve(
     gradient: Gradient | None,
 ) -> list[Task]:
     """Convolve the source, given over `source_box`, for `box`; or sum its products with a partner there; or both."""
+    if value and schedule.slides:
+        return depthwise(schedule.problem.stencils, source, source_box, box, *value[:2], workspace)
     axes = zip(schedule.problem.stencils, schedule.groups, source_box, box, strict=True)
-    tables = [stencil.tiles(groups, *spans) for stencil, groups, *spans in axes]
+    tables = [stencil.tiles(groups, *spans, flush=schedule.direct) for stencil, groups, *spans in axes]
     build = _Builder(schedule, workspace, tables, source, gradient[0] if gradient else ())
     tiles, block = len(source[0]) * prod(map(len, tables)), schedule.block
     items = min(-(-tiles // block), schedule.sum_sets or workspace.slots)

@@ -6,7 +6,7 @@ A is read through two tables of byte offsets. So it can be a block of transforme
 of a direct convolution, with no copy. B and C are a few vectors wide, and a few rows of C stay in registers.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,11 @@ PRODUCT = record(f"code b c a_rows a_depth c_rows b_step rows steps next_weights
 _MOST_ROWS = 8  # Each needs an address register.
 
 Rows = Callable[[int, int], Vec]  # Loads B at a depth and a vector.
+Row = tuple[Int, list[Cell]]  # The start of a row of A, and its sums.
+
+
+def _add_product(cell: Cell, x: Vec, y: Vec) -> None:
+    cell.set(x.llvm("fmuladd", y, cell.get()).opaque())
 
 
 @dataclass(frozen=True)
@@ -39,10 +44,20 @@ class Real:
         """Numbers of the run that go together."""
         return 1
 
+    @property
+    def registers(self) -> tuple[int, int]:
+        """For each row of C, and for one row of B and a value of A."""
+        return self.columns * self.sums, self.columns * self.sums + self.width
+
     def rows(self, vectors: Vectors) -> int:
-        """Of C, that fit in registers beside one row of B and a value of A."""
-        each = self.columns * self.sums
-        return min((vectors.registers - each - self.width) // each, _MOST_ROWS)
+        """Of C, that fit in registers."""
+        return min((vectors.registers - self.registers[1]) // self.registers[0], _MOST_ROWS)
+
+    def multiply(self, code: Code, b: Rows, rows: Sequence[Row], offset: Int) -> None:
+        right = self.right(b)
+        for a, cells in rows:
+            for cell, x, y in zip(cells, self.left(code, a, offset), right, strict=True):
+                _add_product(cell, x, y)
 
     @property
     def prefetches(self) -> tuple[int, int, int]:
@@ -120,6 +135,59 @@ class Paired(Real):
         return [sums[0] + code.shuffle(sums[1].value, [i ^ 1 for i in range(code.vectors.lanes)])]
 
 
+def _interleaved(b: Rows, column: int) -> Vec:
+    """The first halves of two rows, lane by lane in turn."""
+    even, odd = b(0, column), b(1, column)
+    lanes = even.code.vectors.lanes
+    return even.code.shuffle(even.value, [i // 2 + i % 2 * lanes for i in range(lanes)], odd.value)
+
+
+def _pairs_added(sums: Vec) -> Vec:
+    lanes = sums.code.vectors.lanes
+    even, odd = (sums.code.shuffle(sums.value, [(2 * i + first) % lanes for i in range(lanes)]) for first in (0, 1))
+    return even + odd
+
+
+class Halved(Real):
+    """Only half of the last column is used, so there two rows of B share a multiply-add."""
+
+    @property
+    def stride(self) -> int:
+        return 2
+
+    @property
+    def registers(self) -> tuple[int, int]:
+        return self.columns, self.columns + 1
+
+    def multiply(self, code: Code, b: Rows, rows: Sequence[Row], offset: Int) -> None:
+        for k in (0, 1):
+            whole = [(a, cells[:-1]) for a, cells in rows]
+            Real(self.columns - 1).multiply(code, lambda _, j, k=k: b(k, j), whole, offset + k * code.vectors.item)
+        shared = _interleaved(b, self.columns - 1)
+        for a, cells in rows:
+            _add_product(cells[-1], code.repeated(a, offset, 2), shared)
+
+    def results(self, sums: list[Vec]) -> list[Vec]:
+        return [*sums[:-1], _pairs_added(sums[-1])]
+
+
+class PairedHalved(Paired):
+    """The same for one and a half columns, which would wait on their loads of A."""
+
+    @property
+    def registers(self) -> tuple[int, int]:
+        return 3, 4
+
+    def right(self, b: Rows) -> list[Vec]:
+        return [*super().right(b), _interleaved(b, 1)]
+
+    def left(self, code: Code, a: Int, offset: Int) -> list[Vec]:
+        return [code.repeated(a, offset, 2)] * 3
+
+    def results(self, sums: list[Vec]) -> list[Vec]:
+        return [*super().results(sums), _pairs_added(sums[2])]
+
+
 class TwoRows(Paired):
     """Where it is two rows of A that are adjacent. Each row of the tables stands for both."""
 
@@ -163,7 +231,7 @@ def row_table(offsets: np.ndarray) -> np.ndarray:
 
 
 @traced
-def gemm(code: Code, form: Real) -> None:
+def gemm(code: Code, form: Real, prefetches: tuple[int, ...]) -> None:
     """Takes (product, a, b, c, rows, steps, accumulate), then the starts of three streams to prefetch."""
     product, a, b, c, rows, steps, accumulate, *streams = code.arguments.words(10)
     names = ("a_rows", "a_depth", "c_rows", "b_step", *STREAMS)
@@ -172,19 +240,17 @@ def gemm(code: Code, form: Real) -> None:
     cursors = [Cell(start) for start in streams]
 
     def update(sums: list[list[Cell]], starts: list[Int], offset: Int, row: Int) -> None:
-        right = form.right(lambda depth, j: code.load(row + depth * b_step, j * size))
-        for start, cells in zip(starts, sums, strict=True):
-            for cell, x, y in zip(cells, form.left(code, start, offset), right, strict=True):
-                cell.set(x.llvm("fmuladd", y, cell.get()).opaque())
+        rows = list(zip(starts, sums, strict=True))
+        form.multiply(code, lambda depth, j: code.load(row + depth * b_step, j * size), rows, offset)
 
     def tile(first: Int, height: int) -> None:
         starts = [a + a_rows.word(first + i) for i in range(height)]
-        sums = [[Cell(code.vec(0)) for _ in range(form.columns * form.sums)] for _ in starts]
+        sums = [[Cell(code.vec(0)) for _ in range(form.registers[0])] for _ in starts]
         for step in code.range(steps):
             offset = a_depth.word(step)
             for k in range(0, form.run, form.stride):
                 update(sums, starts, offset + k * code.vectors.item, b + (step * form.run + k) * b_step)
-            for cursor, rate, lines in zip(cursors, rates, form.prefetches, strict=True):
+            for cursor, rate, lines in zip(cursors, rates, prefetches, strict=True):
                 for line in range(lines):
                     cursor.get().prefetch(line * LINE)
                 cursor.set(cursor.get() + rate)

@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from .memory import Workspace, address, strides
-from .rows import by_rows
+from .rows import by_rows, each_row
 from .sinks import Sink
 from .threads import Task
 from .trace import Code, traced
@@ -15,13 +15,13 @@ from .trace import Code, traced
 @traced
 def _join(code: Code, widths: tuple[int, ...]) -> None:
     """The job holds each part's start, and its steps along n, z, y and x."""
-    job, n, z, y, x, voxels, out = code.arguments.words(7)
-    rows, vectors = [job.words(5, 5 * i) for i in range(len(widths))], code.vectors
-    parts = [(start + n * sn + z * sz + y * sy + x * sx, sx) for start, sn, sz, sy, sx in rows]
-    for i in code.range(voxels):
-        for (start, step), width, first in zip(parts, widths, accumulate(widths, initial=0), strict=False):
-            values = [code.load(start + i * step, v * vectors.size) for v in range(vectors.count(width))]
-            code.store_all(values, out + (i * vectors.padded(sum(widths)) + first) * vectors.item, width)
+    for job, n, z, y, x, voxels, out, _ in each_row(code):
+        rows, vectors = [job.words(5, 5 * i) for i in range(len(widths))], code.vectors
+        parts = [(start + n * sn + z * sz + y * sy + x * sx, sx) for start, sn, sz, sy, sx in rows]
+        for i in code.range(voxels):
+            for (start, step), width, first in zip(parts, widths, accumulate(widths, initial=0), strict=False):
+                values = [code.load(start + i * step, v * vectors.size) for v in range(vectors.count(width))]
+                code.store_all(values, out + (i * vectors.padded(sum(widths)) + first) * vectors.item, width)
 
 
 def join(parts: Sequence[np.ndarray], sink: Sink, workspace: Workspace) -> list[Task]:

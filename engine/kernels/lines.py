@@ -37,14 +37,6 @@ def menu(algorithm: str, pattern: Pattern, first: bool) -> tuple[int, ...]:
     return tuple(n - extra for n in sizes)
 
 
-def _walk(start: Int, step: Int, count: int) -> list[Int]:
-    """Each address comes from the last. Else LLVM keeps every multiple of the step, and runs out of registers."""
-    addresses = [start]
-    for _ in range(count - 1):
-        addresses.append((addresses[-1] + step).opaque())
-    return addresses
-
-
 @traced
 def lines(
     code: Code, algorithm: str, role: str, pattern: Pattern, first: bool, back: bool, past_cache: bool, level: int
@@ -59,7 +51,7 @@ def lines(
 
     def run(forward: Circuit, plane: Int, line: Int, ragged: bool) -> None:
         near, far, fetched = (
-            _walk(start + plane * down + line * across, step, forward.sizes[side])
+            list((start + plane * down + line * across).walk(step, forward.sizes[side]))
             for (start, down, across, step), side in zip(walks, (0, 1, not first), strict=True)
         )
         for at in fetched if level else ():

@@ -1,6 +1,7 @@
 """The loop that all convolutions share: bring a block of tiles in, multiply point by point, and send them out.
 
-Winograd and FFT differ only in their transforms. A direct convolution has none: its one point is a copy of the window.
+Winograd and FFT differ only in their transforms. A direct convolution has none: its one point is the window,
+which is copied only if it is ragged, in parts, or needed for a gradient.
 Transformed tiles lie as [point][tile][channel], and weights and their gradient's sums as [point][panel][channel].
 """
 
@@ -22,7 +23,7 @@ PANEL = record("offset step vectors first")
 JOB = record(
     "source partner out tiles_z tiles_y tiles_x block points vector clock"
     " work work_step scratch scratch_step"
-    " products product_count upcoming results results_plane results_row leave sink table vectors"
+    " products in_place product_count upcoming outgoing results results_plane results_row leave sink table vectors"
     " tile tile_z tile_y tile_x tile_vector"
     " weights weights_plane gradients gradient_count sums sums_step"
 )
@@ -54,16 +55,27 @@ def _locate(job: Any, side: Any, t: int) -> Any:
 
 
 @helper
+def _corner(part: Any, n: int, z: Any, y: Any, x: Any) -> int:
+    return part.start + n * part.n + z[0] * part.z + y[0] * part.y + x[0] * part.x
+
+
+@helper
+def _is_whole(side: Any, z: Any, y: Any, x: Any) -> bool:
+    return (z[2] - z[1]) * (y[2] - y[1]) * (x[2] - x[1]) * side.voxel == side.row
+
+
+@helper
 def _enter(job: Any, side: Any, first: int, last: int, origin: int, work: int, scratch: int) -> None:
     for t in range(first, last):
         n, z, y, x = _locate(job, side, t)
         row = work + side.buffer + (t - origin) * side.row
-        whole = (z[2] - z[1]) * (y[2] - y[1]) * (x[2] - x[1]) * side.voxel == side.row
-        if not side.transform and not whole:
+        if not side.transform and not _is_whole(side, z, y, x):
             clear(row, side.row)
+        elif job.in_place:
+            continue
         for i in range(side.part_count):
             part = view(side.parts + i * _PART, PART)
-            corner = part.start + n * part.n + z[0] * part.z + y[0] * part.y + x[0] * part.x
+            corner = _corner(part, n, z, y, x)
             sz, sy, sx, to = part.z * side.gap_z, part.y * side.gap_y, part.x * side.gap_x, row + part.offset
             if side.transform:
                 place = (corner, sz, sy, sx, job.vector, to, side.plane, part.vectors, scratch, side.ahead * sx)
@@ -78,8 +90,8 @@ def _enter(job: Any, side: Any, first: int, last: int, origin: int, work: int, s
 
 
 @helper
-def _fresh(job: Any, product: int, n: int, z: Any, y: Any, across: int) -> int:
-    u = view(job.upcoming + product * _UPCOMING, UPCOMING)
+def _fresh(table: int, product: int, n: int, z: Any, y: Any, across: int) -> int:
+    u = view(table + product * _UPCOMING, UPCOMING)
     return u.start + n * u.n + z[u.column] * u.z + y[u.column] * u.y + across * u.tile
 
 
@@ -87,25 +99,28 @@ def _fresh(job: Any, product: int, n: int, z: Any, y: Any, across: int) -> int:
 def _multiply(job: Any, first: int, last: int, tiles: int, work: int, sums: int, accumulate: int, t: int) -> None:
     """While one point is multiplied, the next one's operands are fetched."""
     source, partner = view(job.source, SIDE), view(job.partner, SIDE)
-    n, z, y, _ = _locate(job, source, t)
-    across = t % job.tiles_x
+    n, z, y, x = _locate(job, source, t)
+    across, products, start = t % job.tiles_x, job.products, work + source.buffer
+    if job.in_place and _is_whole(source, z, y, x):
+        products, start = job.in_place, _corner(view(source.parts, PART), n, z, y, x)
     for point in range(first, last):
-        a = work + source.buffer + point * source.plane
+        a = start + point * source.plane
         for i in range(job.gradient_count):
             p = view(job.gradients + i * _PRODUCT, PRODUCT)
             b, c = work + partner.buffer + point * partner.plane, sums + point * job.weights_plane + p.c
             ahead = (
                 c + p.next_weights,
                 b + partner.plane + p.next_tiles,
-                _fresh(job, point * job.gradient_count + i, n, z, y, across),
+                _fresh(job.upcoming, point * job.gradient_count + i, n, z, y, across),
             )
             call(p.code, (job.gradients + i * _PRODUCT, a, b + p.b, c, p.rows, p.steps * tiles, accumulate) + ahead)
         for i in range(job.product_count):
-            p = view(job.products + i * _PRODUCT, PRODUCT)
+            p = view(products + i * _PRODUCT, PRODUCT)
             b, c = job.weights + point * job.weights_plane + p.b, work + job.results + point * job.results_plane
-            fresh = _fresh(job, point * job.product_count + i, n, z, y, across)
-            ahead = (b + p.next_weights, a + source.plane + p.next_tiles, fresh)
-            call(p.code, (job.products + i * _PRODUCT, a, b, c + p.c, p.rows * tiles, p.steps, 0) + ahead)
+            fresh = _fresh(job.upcoming, point * job.product_count + i, n, z, y, across)
+            first = _fresh(job.outgoing, i, n, z, y, across) if job.outgoing else b + p.next_weights
+            ahead = (first, a + source.plane + p.next_tiles, fresh)
+            call(p.code, (products + i * _PRODUCT, a, b, c + p.c, p.rows * tiles, p.steps, 0) + ahead)
 
 
 @helper

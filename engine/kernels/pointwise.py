@@ -121,7 +121,9 @@ class _Row:
         lanes = gcd(span, self.code.vectors.lanes)
         pieces = [piece for each in sums for piece in each.pieces(lanes, each.code.vectors.lanes)]
         for i in range(span // lanes):
-            reduce(Vec.__add__, pieces[i : span * self.pack // lanes : span // lanes]).add_to_doubles(at + i * lanes * 8)
+            reduce(Vec.__add__, pieces[i : span * self.pack // lanes : span // lanes]).add_to_doubles(
+                at + i * lanes * 8
+            )
 
 
 @traced

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .gemm import PRODUCT, STREAMS, Folded, Paired, Real, TwoRows, gemm, row_table
+from .gemm import PRODUCT, STREAMS, Folded, Real, TwoRows, gemm, row_table
 from .machine import LINE, SHARED_CACHE_SHARE
 from .memory import Workspace, address, strides
 from .schedule import Schedule
@@ -32,7 +32,8 @@ def _offsets(*axes: Sequence[int] | np.ndarray) -> np.ndarray:
 
 
 @lru_cache(64)
-def phases(s: Schedule) -> list[Phase]:
+def phases(s: Schedule, steps: tuple[int, ...] = ()) -> list[Phase]:
+    """`steps` are those of a direct convolution's window, if that is not a dense copy."""
     parts, patterns = [1] if s.problem.depthwise else s.problem.parts, s.problem.patterns
     places = (
         (offset, *np.divmod(np.arange(count), s.vectors.lanes))
@@ -41,7 +42,7 @@ def phases(s: Schedule) -> list[Phase]:
     channels = np.concatenate([offset + vector * s.item + lane * s.vectors.item for offset, vector, lane in places])
     if not s.direct:
         return [Phase(np.arange(s.block) * s.rows[0], channels, np.arange(s.block) * s.rows[1], ())]
-    source, out = dense_steps(s.window, s.source_voxel), dense_steps(s.tile, s.result_voxel)
+    source, out = steps or dense_steps(s.window, s.source_voxel), dense_steps(s.tile, s.result_voxel)
     rows = _offsets(*(np.arange(m) * p.step * step for m, p, step in zip(s.groups, patterns, source, strict=True)))
     result = []
     for phase in product(*(range(len(pattern.phases)) for pattern in patterns)):
@@ -66,6 +67,11 @@ def _in_pairs(offsets: np.ndarray, gap: int) -> bool:
     return len(offsets) % 2 == 0 and bool((offsets[1::2] - offsets[::2] == gap).all())
 
 
+def _direct_prefetches(s: Schedule, form: Real) -> tuple[int, int, int]:
+    """Its weights stay near. The first stream fetches what the sink will write, and the last what is read only once."""
+    return form.columns, 0, -(-form.rows(s.vectors) * form.run * s.vectors.item // LINE)
+
+
 def _product(
     s: Schedule, workspace: Workspace, panel: range, phase: Phase, form: Real, ahead: Sequence[int], **fields: int
 ) -> list[int]:
@@ -79,33 +85,28 @@ def _product(
         form, fields["rows"] = TwoRows(1), fields["rows"] // 2
         phase = phase._replace(rows=phase.rows[::2], results=phase.results[::2])
     steps = max(-(-len(phase.rows) // form.rows(s.vectors)) * len(phase.depth) // form.run, 1)
-    for name, size, lines in zip(STREAMS, ahead, form.prefetches, strict=True):
+    prefetches = _direct_prefetches(s, form) if s.direct and not s.problem.gradient else form.prefetches
+    for name, size, lines in zip(STREAMS, ahead, prefetches, strict=True):
         fields[name] = min(-(-size // steps), lines * LINE)
     fields["a_rows"], fields["c_rows"] = (workspace.table(row_table(rows)) for rows in (phase.rows, phase.results))
     fields["a_depth"] = workspace.table(phase.depth[:: form.run] + s.problem.depthwise * panel.start * s.item)
     folded = isinstance(form, Folded)
     fields["code"] = gemm(
-        s.vectors.narrowed(form.run * s.result_voxel // s.vectors.item) if folded else s.vectors, form
+        s.vectors.narrowed(form.run * s.result_voxel // s.vectors.item) if folded else s.vectors, form, prefetches
     )
     return [fields.get(name, 0) for name in PRODUCT.names or ()]
 
 
-def _value_form(s: Schedule, panel: range) -> Real:
-    if s.fold > 1:
-        return Folded(1, s.fold)
-    if s.form is Real and len(panel) == 1 and s.adjacent > 1 and s.vectors.item == 4:
-        return Paired(1, min(s.adjacent, 8))
-    return s.form(len(panel), min(s.adjacent, 4))
-
-
-def value_products(s: Schedule, workspace: Workspace, fresh: int) -> list[list[int]]:
+def value_products(
+    s: Schedule, workspace: Workspace, fresh: int, written: int, steps: tuple[int, ...] = ()
+) -> list[list[int]]:
     """Results from source and weights. Each product also fetches its share of `fresh` bytes of the tensors."""
     products: list[list[int]] = []
     start, share = 0, 0 if s.direct else s.block * s.rows[0] // len(s.panels)
-    for phase in phases(s):
+    for phase in phases(s, steps):
         for panel in s.panels:
-            (offset, step), form = panel_place(s, panel), _value_form(s, panel)
-            size = 0 if s.direct else len(phase.depth) * step
+            (offset, step), form = panel_place(s, panel), s.value_form(panel)
+            size = written if s.direct else len(phase.depth) * step
             fields = {"b": start + offset, "b_step": s.result_voxel if s.direct else step, "c": panel.start * s.item}
             fields |= {"rows": len(phase.rows) // s.block, "steps": len(phase.depth) // form.run}
             fields |= {"next_weights": size, "next_tiles": len(products) * share}

@@ -1,10 +1,10 @@
 """Kernels that walk a tensor row by row: fused pointwise code, alone or after a simple producer.
 
-A producer is called with (job, n, z, y, x, voxels, out, second out), and leaves that many voxels at each, as a tensor
-holds them. That is a sink's tile, or the tensor itself if the sink would only copy.
+A producer is called with (job, n, z, y, x, rows, voxels), and for each of two sinks a start and a step between rows.
+There it leaves the box's voxels as a tensor holds them: in the sink's tile, or in the tensor if the sink only copies.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from math import prod
@@ -18,51 +18,66 @@ from .memory import Workspace, record, rounded, strides
 from .native import call, view, words
 from .sinks import Sink
 from .threads import Task
+from .trace import Code, Int
 
-_ROWS = record("z y x box_y box_x boxes sinks sink_count producer job scratch scratch_step vector")
+_ROWS = record("z y x box_z box_y box_x boxes sinks sink_count producer job scratch scratch_step vector")
 _SINK = record("code table voxel start n z y")  # With code, it starts within the scratch. Without, it is a tensor.
 _SINK_BYTES = _SINK.itemsize
 # Bytes in a box. It stays in level 1 cache if it is passed over twice. Else it is large, as each start costs a stall.
 _LEAST_BOX, _NEAR_BOX, _FAR_BOX = 8 << 10, 16 << 10, 1 << 20
+_COLUMN_SIDE, _COLUMN_BYTES = 16, 60 << 10  # The most planes and rows in a column, and bytes in each of its planes.
 _MOST_SUMMED = 128  # Turns of a loop that add up in single precision.
 _BOXES_WORTH_SHARING = 2
 
 
 @helper
-def _out(sink: Any, scratch: int, n: int, z: int, y: int, x: int, voxels_before: int) -> int:
+def _out(sink: Any, scratch: int, n: int, z: int, y: int, x: int, voxels: int) -> tuple[int, int]:
     if sink.code:
-        return scratch + sink.start + voxels_before * sink.voxel
-    return sink.start + n * sink.n + z * sink.z + y * sink.y + x * sink.voxel
+        return scratch + sink.start, voxels * sink.voxel
+    return sink.start + n * sink.n + z * sink.z + y * sink.y + x * sink.voxel, sink.y
+
+
+@helper
+def _rectangle(job: Any, scratch: int, slot: int, n: int, z: int, y: int, x: int, rows: int, voxels: int) -> None:
+    if job.producer:
+        first, last = view(job.sinks, _SINK), view(job.sinks + (job.sink_count - 1) * _SINK_BYTES, _SINK)
+        outs = _out(first, scratch, n, z, y, x, voxels) + _out(last, scratch, n, z, y, x, voxels)
+        call(job.producer, (job.job, n, z, y, x, rows, voxels) + outs)
+    for i in range(job.sink_count):
+        sink = view(job.sinks + i * _SINK_BYTES, _SINK)
+        if sink.code:
+            tile = (scratch + sink.start, 0, voxels * sink.voxel, sink.voxel, job.vector)
+            call(sink.code, (sink.table, n, z, y, x, 1, rows, voxels) + tile + (slot,))
 
 
 def _rows(block: int) -> None:
     args = words(block)
     job, item, items = view(args[0], _ROWS), args[1], args[2]
-    scratch = job.scratch + args[3] * job.scratch_step
-    first, last = view(job.sinks, _SINK), view(job.sinks + (job.sink_count - 1) * _SINK_BYTES, _SINK)
-    start, across, down = job.boxes * item // items, -(-job.x // job.box_x), -(-job.y // job.box_y)
-    row, plane = start // across, start // (across * down)
-    n, z, y, x = plane // job.z, plane % job.z, row % down * job.box_y, start % across * job.box_x
+    scratch, start = job.scratch + args[3] * job.scratch_step, job.boxes * item // items
+    row, x = divmod(start, -(-job.x // job.box_x))
+    layer, y = divmod(row, -(-job.y // job.box_y))
+    n, z = divmod(layer, -(-job.z // job.box_z))
+    z, y, x = z * job.box_z, y * job.box_y, x * job.box_x
     for _ in range(start, job.boxes * (item + 1) // items):
-        rows, voxels = min(job.box_y, job.y - y), min(job.box_x, job.x - x)
-        for j in range(rows if job.producer else 0):
-            outs = _out(first, scratch, n, z, y + j, x, j * voxels), _out(last, scratch, n, z, y + j, x, j * voxels)
-            call(job.producer, (job.job, n, z, y + j, x, voxels) + outs)
-        for i in range(job.sink_count):
-            sink = view(job.sinks + i * _SINK_BYTES, _SINK)
-            if sink.code:
-                tile = (scratch + sink.start, 0, voxels * sink.voxel, sink.voxel, job.vector)
-                call(sink.code, (sink.table, n, z, y, x, 1, rows, voxels) + tile + (item,))
-        x += voxels
-        if x == job.x:
-            x, y = 0, y + rows
-        if y == job.y:
-            y, z = 0, z + 1
-        if z == job.z:
+        for plane in range(z, min(z + job.box_z, job.z)):
+            _rectangle(job, scratch, item, n, plane, y, x, min(job.box_y, job.y - y), min(job.box_x, job.x - x))
+        x += job.box_x
+        if x >= job.x:
+            x, y = 0, y + job.box_y
+        if y >= job.y:
+            y, z = 0, z + job.box_z
+        if z >= job.z:
             z, n = 0, n + 1
 
 
 _rows_routine = cache(lambda: routine(_rows))
+
+
+def each_row(code: Code) -> Iterator[list[Int]]:
+    """For a producer that works row by row: (job, n, z, y, x, voxels, out, second out)."""
+    job, n, z, y, x, rows, voxels, *outs = code.arguments.words(11)
+    for j in code.range(rows):
+        yield [job, n, z, y + j, x, voxels, outs[0] + j * outs[1], outs[2] + j * outs[3]]
 
 
 def _as_one_row(sink: Sink) -> Sink | None:
@@ -77,24 +92,31 @@ def _as_one_row(sink: Sink) -> Sink | None:
     return replace(sink, shape=(*sink.shape[:2], 1, 1, prod(space)), arrays=arrays)
 
 
-def _box(sinks: Sequence[Sink], tiled: bool, slots: int) -> int:
-    """In voxels."""
-    (n, _, *space), voxel, walk = sinks[0].shape, sum(sink.voxel for sink in sinks), sinks[0].walk()
+def _box(sinks: Sequence[Sink], tiled: bool, slots: int) -> tuple[int, int, int]:
+    (n, _, z, y, x), voxel, walk = sinks[0].shape, sum(sink.voxel for sink in sinks), sinks[0].walk()
     once = not tiled and (sinks[0].plain or (len(sinks) == 1 and walk.span * sinks[0].widest.item == voxel))
-    size = min(max(n * prod(space) * voxel // slots // _BOXES_WORTH_SHARING, _LEAST_BOX), _FAR_BOX if once else _NEAR_BOX)
-    voxels = max(size // voxel // 16 * 16, 8)
-    return min(voxels, _MOST_SUMMED * walk.pack) if any(sink.used_by("total") for sink in sinks) else voxels
+    share = n * z * y * x * voxel // slots // _BOXES_WORTH_SHARING
+    voxels = max(min(max(share, _LEAST_BOX), _FAR_BOX if once else _NEAR_BOX) // voxel // 16 * 16, 8)
+    width = min(x, voxels, _MOST_SUMMED * walk.pack if any(sink.used_by("total") for sink in sinks) else x)
+    return 1, min(y, voxels // width), width
 
 
-def by_rows(sinks: Sequence[Sink], workspace: Workspace, producer: int = 0, job: int = 0) -> list[Task]:
-    """Several sinks, over the same voxels, take turns on each box."""
+def _column(sink: Sink, run: int, slots: int) -> tuple[int, int, int]:
+    """A box in which neighbours along y and z are still in the cache."""
+    n, _, z, y, x = sink.shape
+    width = min(x, run * max(_NEAR_BOX // (_COLUMN_SIDE * run * sink.voxel), 1))
+    height = min(y, _COLUMN_SIDE, max(_COLUMN_BYTES // (width * sink.voxel), 1))
+    layers = -(-_BOXES_WORTH_SHARING * slots // (n * -(-y // height) * -(-x // width)))
+    return min(-(-z // layers), _COLUMN_SIDE), height, width
+
+
+def by_rows(sinks: Sequence[Sink], workspace: Workspace, producer: int = 0, job: int = 0, run: int = 0) -> list[Task]:
+    """Several sinks, over the same voxels, take turns on each box. A producer with a `run` along x gets columns."""
     joined = [] if producer else list(filter(None, map(_as_one_row, sinks)))
     sinks = joined if len(joined) == len(sinks) else sinks
     (n, _, z, y, x), tiled = sinks[0].shape, bool(producer) and not all(sink.plain for sink in sinks)
-    voxels = _box(sinks, tiled, workspace.slots)
-    box_x = min(x, voxels)
-    box_y = min(y, voxels // box_x)
-    boxes = n * z * -(-y // box_y) * -(-x // box_x)
+    box_z, box_y, box_x = _column(sinks[0], run, workspace.slots) if run else _box(sinks, tiled, workspace.slots)
+    boxes = n * -(-z // box_z) * -(-y // box_y) * -(-x // box_x)
     items = min(-(-boxes // _BOXES_WORTH_SHARING), workspace.slots)
     table, finish, step = list[Sequence[int]](), list[Task](), 0
     for sink in sinks:
@@ -103,9 +125,9 @@ def by_rows(sinks: Sequence[Sink], workspace: Workspace, producer: int = 0, job:
             continue
         code, own, tasks = sink.bind(workspace, items, ahead=0 if sink.streams else _LEAST_BOX // sink.voxel + 1)
         table.append((code, own, sink.voxel, step, 0, 0, 0))
-        finish, step = finish + tasks, step + tiled * (rounded(voxels * sink.voxel) + LINE)
+        finish, step = finish + tasks, step + tiled * (rounded(box_y * box_x * sink.voxel) + LINE)
     job = workspace.record(
-        _ROWS, z=z, y=y, x=x, box_y=box_y, box_x=box_x, boxes=boxes, producer=producer, job=job,
+        _ROWS, z=z, y=y, x=x, box_z=box_z, box_y=box_y, box_x=box_x, boxes=boxes, producer=producer, job=job,
         sinks=workspace.table(table), sink_count=len(sinks), vector=sinks[0].vectors.size,
         scratch=workspace.temporary(step * workspace.threads), scratch_step=step,
     )  # fmt: skip

@@ -6,7 +6,8 @@ from itertools import accumulate
 from math import gcd, prod
 
 from .circuits import dense_parts
-from .gemm import Complex, ComplexDiagonal, Diagonal, Real, panels
+from .depthwise import run_length
+from .gemm import Complex, ComplexDiagonal, Diagonal, Folded, Halved, Paired, PairedHalved, Real, panels
 from .machine import LINE, Vectors
 from .memory import rounded
 from .stencil import Pattern, Stencil
@@ -71,15 +72,38 @@ class Schedule:
         return self.algorithm == "direct"
 
     @property
+    def in_place(self) -> bool:
+        """Whether a whole window is read where it lies, and not copied."""
+        return self.direct and len(self.problem.parts) == 1 and not self.problem.gradient
+
+    @property
+    def slides(self) -> bool:
+        """Whether `depthwise` does the work, with no tiles."""
+        p, dense = self.problem, all(stencil.stride == 1 for stencil in self.problem.stencils)
+        return self.direct and p.depthwise and not p.gradient and dense and run_length(self.vectors, p.taps[2]) > 0
+
+    @property
     def width(self) -> int:
         """Real numbers in a value."""
         return self.form.width
 
     @property
     def form(self) -> type[Real]:
-        """Of the products."""
+        """The kind of the products."""
         forms = (Complex, ComplexDiagonal) if self.algorithm == "fft" else (Real, Diagonal)
         return forms[self.problem.depthwise]
+
+    def value_form(self, panel: range) -> Real:
+        """Of one panel's product with the weights. Pairs of numbers are loaded as one, so they must be float32."""
+        if self.fold > 1:
+            return Folded(1, self.fold)
+        pairs = self.form is Real and self.adjacent > 1 and self.vectors.item == 4
+        half = panel.stop * self.vectors.lanes - self.problem.out[1] >= self.vectors.lanes // 2
+        if pairs and len(panel) == 1:
+            return Paired(1, min(self.adjacent, 8))
+        if pairs and half:
+            return (PairedHalved if len(panel) == 2 else Halved)(len(panel), min(self.adjacent, 4))
+        return self.form(len(panel), min(self.adjacent, 4))
 
     @cached_property
     def window(self) -> tuple[int, ...]:

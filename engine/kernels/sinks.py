@@ -79,6 +79,10 @@ class Sink:
         copies = all(step[0] in ("tile", "copy", "store") for step in self.steps) and len(self.arrays) == 1
         return copies and self.streams and not self._passes_cache()
 
+    def cached_stores(self) -> list[np.ndarray]:
+        """The arrays whose lines are fetched before a convolution writes them."""
+        return [] if self._passes_cache(True) else [self.arrays[index] for index in self.used_by("store")]
+
     def walk(self, scattered: bool = False) -> Walk:
         """A convolution's `scattered` tiles are taken a vector at a time, which needs the fewest variants of code."""
         stored, lanes = self.widest.padded(self.shape[1]), self.widest.lanes
@@ -103,7 +107,12 @@ class Sink:
         return sink(self.widest, tuple(self.steps), channelled, walk, _sources(frozenset(s[0] for s in self.steps)))
 
     def bind(
-        self, workspace: Workspace, slots: int, spacing: Sequence[int] = (1, 1, 1), ahead: int = 0, scattered: bool = False
+        self,
+        workspace: Workspace,
+        slots: int,
+        spacing: Sequence[int] = (1, 1, 1),
+        ahead: int = 0,
+        scattered: bool = False,
     ) -> tuple[int, int, list[Task]]:
         """The routine, its table, and tasks that finish the totals.
 

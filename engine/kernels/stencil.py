@@ -68,15 +68,20 @@ class Stencil:
         size = self.pattern.outputs(groups)
         return longer * -(-(each + 1) // size) + (self.spacing - longer) * -(-each // size)
 
-    def tiles(self, groups: int, source: range, target: range) -> np.ndarray:
+    def tiles(self, groups: int, source: range, target: range, flush: bool = False) -> np.ndarray:
         """A row for each tile that covers `target`: (start, low, high) in the source, then in the target.
 
-        Starts count from the start of the range. Only a tile's voxels from low to high lie in the range.
+        Starts count from the start of the range. Only a tile's voxels from low to high are its own to read or write.
+        If tiles are to be `flush`, the last ones step back rather than stick out, so that their windows are whole.
         """
         gap, size = self.spacing, self.pattern.outputs(groups)
         first = target.start - (target.start + self.before) % len(self.pattern.phases)
         out = np.concatenate([np.arange(first + grid, target.stop, size * gap) for grid in range(gap)])
         out.sort()
+        unit = gap * len(self.pattern.phases)
+        excess = (out + size * gap - target.stop) // unit
+        back = flush * (out - first >= size * gap) * excess.clip(0) * unit
+        out -= back
         if self.transposed:
             start = (out + self.before) // self.stride - self._span // self.stride
         else:
@@ -84,4 +89,5 @@ class Stencil:
         columns = []
         for at, span, length in ((start, source, self.pattern.inputs(groups)), (out, target, size)):
             columns += [at - span.start, *((-((at - edge) // gap)).clip(0, length) for edge in (span.start, span.stop))]
+        columns[4] = np.maximum(columns[4], back // gap)
         return np.stack(columns, 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, wraps
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,20 @@ class Int:
 
     def equals(self, other: Int | int) -> Int:
         return Int(self.code, self.code.builder.icmp_signed("==", self.value, self.code.integer(other).value))
+
+    def within(self, size: Int) -> Int:
+        """Whether this is an index for that size."""
+        return Int(self.code, self.code.builder.icmp_unsigned("<", self.value, size.value))
+
+    def at_most(self, other: Int | int) -> Int:
+        return (self < other).choose(self, other)
+
+    def at_least(self, other: Int | int) -> Int:
+        return (self > other).choose(self, other)
+
+    def walk(self, step: Int, count: int) -> Iterator[Int]:
+        """Each address comes from the last. Else LLVM keeps every multiple of the step, and runs out of registers."""
+        return accumulate([step] * (count - 1), lambda at, more: (at + more).opaque(), initial=self)
 
     def divisible(self, unit: int) -> Int:
         return self._with("urem", unit).equals(0)

@@ -85,7 +85,7 @@ def _transform(code: Code, flat: bool, back: bool) -> None:
             along_z.call(*pass_z)
         for i in code.range((nz + chunk - 1) // chunk):
             z = i * chunk
-            planes, held = (nz - z < chunk).choose(nz - z, chunk), scratch if flat else scratch + z * plane
+            planes, held = chunk.at_most(nz - z), scratch if flat else scratch + z * plane
             start, level = tile + v * step_vector + z * step_z, own + z * spread[0]
             pass_x = (groups_x, planes, ny, start, *voxels, held, *rows, start + ahead, *voxels)
             far = (level, *spread) if flat else (held, *columns)

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from .memory import Workspace, address, strides
-from .rows import by_rows
+from .rows import by_rows, each_row
 from .sinks import Sink
 from .threads import Task
 from .trace import Cell, Code, Int, Vec, traced
@@ -45,7 +45,12 @@ def window(code: Code, modes: tuple[str, ...], span: int, unrolled: tuple[int, .
     """The job holds: passes of `span` channels; for z, y and x the tables of sources and values, and their taps; two
     arrays. LLVM drops what the modes do not use.
     """
-    job, n, z, y, x, voxels, *outs = code.arguments.words(8)
+    for row in each_row(code):
+        _row(code, modes, span, unrolled, row)
+
+
+def _row(code: Code, modes: Sequence[str], span: int, unrolled: Sequence[int] | None, row: Sequence[Int]) -> None:
+    job, n, z, y, x, voxels, *outs = row
     passes, axes = job.word(0), [job.words(3, 1 + 3 * axis) for axis in range(3)]
     (first, first_n, *first_steps), (second, second_n, *second_steps) = job.words(5, 10), job.words(5, 15)
     size, offsets = span * code.vectors.item, range(0, span * code.vectors.item, code.vectors.size)

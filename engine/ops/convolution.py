@@ -61,10 +61,11 @@ class Bilinear(Op):
     fuses = True
 
     def joins(self, i: int, concatenation: Node, lanes: int) -> bool:
-        """Where channels meet lane by lane, each part must start a vector. Many narrow parts are better copied."""
+        """Where channels meet lane by lane, parts must start and fill vectors. Many narrow parts are better copied."""
         widths = [x.shape[1] for x in concatenation.inputs[:-1]]
         if i or self.depthwise:
-            return (not i or isinstance(self, WeightGradient)) and not any(width % lanes for width in widths)
+            aligned = not any(width % lanes for width in widths) and concatenation.inputs[-1].shape[1] >= lanes
+            return (not i or isinstance(self, WeightGradient)) and aligned
         return sum(-width % lanes for width in widths) < lanes
 
     def adjoint(self, w: Node) -> Node:

@@ -15,6 +15,7 @@ from ..kernels.schedule import ALGORITHMS, Problem, Schedule
 from ..kernels.stencil import Stencil
 
 HERTZ = 4e9
+_RAGGED = 0.2  # The usual share of windows that reach into padding.
 _USUAL_CUBE, _USUAL_PLANE, _USUAL_THREADS = (48, 48, 48), (2, 240, 240), 2
 MOST_WORKSPACE, WORKSPACE_FOR_A_THREAD = 480 << 20, 16 << 20
 # Points on the axes that have a kernel. A transform of 6 points multiplies rounding error by 2.9, one of 8 by 6.8 and
@@ -61,7 +62,9 @@ def _direct_groups(problem: Problem) -> Iterator[tuple[int, ...]]:
         return -(-groups // -(-groups // most))
 
     tiles = (map(even, problem.stencils, problem.out[2:], shape) for shape in DIRECT_TILES)
-    return ((z, y, x + x % 2) for z, y, x in tiles)  # So that products can take rows in pairs.
+    return (
+        (z, y, x + x % 2 * (problem.parts == (1,) or problem.gradient)) for z, y, x in tiles
+    )  # So that products can take rows in pairs.
 
 
 def blocks(one: Schedule) -> Iterator[Schedule]:
@@ -114,10 +117,11 @@ def _transforms(s: Schedule, changing: int) -> dict[str, float]:
     p, inputs, outputs = s.problem, s.part_offsets[-1] // s.item, s.panels[-1].stop
     if s.direct:
         copied = s.tiles * (s.rows[0] + p.gradient * s.rows[1]) / LINE
+        band = s.rows[0] * p.out[4] / s.tile[2]  # A row of tiles, which is as far as prefetches run ahead.
         return {
-            "gather": copied + s.tiles * (prod(s.window[:2]) * 4 + 50),
+            "gather": (copied + s.tiles * prod(s.window[:2]) * 4) * (_RAGGED if s.in_place else 1) + s.tiles * 50,
             "large window": s.tiles * sum(s.rows) / LINE * _beyond(sum(s.rows), LEVEL_1, 8),
-            "deep window": copied * (s.groups[0] > 1),  # Only one plane is fetched ahead.
+            "deep window": copied * max(s.groups[0] > 1, _beyond(band, private_cache_bytes() / 2, 3)),
         }
     moved = s.tiles * (inputs * _transform(s, s.window) + (p.value + p.gradient) * outputs * _transform(s, s.tile))
     moved += changing * p.channels * outputs * _transform(s, p.taps)
@@ -152,6 +156,10 @@ def _shares(items: float, threads: int) -> float:
 
 def work(s: Schedule) -> dict[str, float]:
     """What a schedule gives its busiest thread to do, in the units that `CYCLES` prices."""
+    if s.slides:
+        vectors = prod(s.problem.out) / s.problem.out[1] * s.panels[-1].stop / s.threads
+        lines = vectors * s.vectors.size / LINE
+        return {"multiply": vectors * (1.2 * prod(s.problem.taps) + prod(s.problem.taps[:2])), "voxels": 2 * lines}
     blocks, changing = -(-s.tiles // s.block), (s.problem.value and not s.problem.constant) + s.problem.gradient
     transforms = _transforms(s, changing)
     amounts = _products(s, blocks) | transforms | _traffic(s, blocks, changing)
