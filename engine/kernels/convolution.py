@@ -157,7 +157,7 @@ def convolve(
     if value and schedule.slides:
         return depthwise(schedule.problem.stencils, source, source_box, box, *value[:2], workspace)
     axes = zip(schedule.problem.stencils, schedule.groups, source_box, box, strict=True)
-    tables = [stencil.tiles(groups, *spans, flush=schedule.direct) for stencil, groups, *spans in axes]
+    tables = [stencil.tiles(groups, held, span, schedule.direct) for stencil, groups, held, span in axes]
     build = _Builder(schedule, workspace, tables, source, gradient[0] if gradient else ())
     tiles, block = len(source[0]) * prod(map(len, tables)), schedule.block
     items = min(-(-tiles // block), schedule.sum_sets or workspace.slots)

@@ -8,6 +8,7 @@ of a direct convolution, with no copy. B and C are a few vectors wide, and a few
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -135,6 +136,10 @@ class Paired(Real):
         return [sums[0] + code.shuffle(sums[1].value, [i ^ 1 for i in range(code.vectors.lanes)])]
 
 
+def _deeper(b: Rows, more: int, depth: int, column: int) -> Vec:
+    return b(depth + more, column)
+
+
 def _interleaved(b: Rows, column: int) -> Vec:
     """The first halves of two rows, lane by lane in turn."""
     even, odd = b(0, column), b(1, column)
@@ -162,7 +167,7 @@ class Halved(Real):
     def multiply(self, code: Code, b: Rows, rows: Sequence[Row], offset: Int) -> None:
         for k in (0, 1):
             whole = [(a, cells[:-1]) for a, cells in rows]
-            Real(self.columns - 1).multiply(code, lambda _, j, k=k: b(k, j), whole, offset + k * code.vectors.item)
+            Real(self.columns - 1).multiply(code, partial(_deeper, b, k), whole, offset + k * code.vectors.item)
         shared = _interleaved(b, self.columns - 1)
         for a, cells in rows:
             _add_product(cells[-1], code.repeated(a, offset, 2), shared)

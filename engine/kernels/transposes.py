@@ -1,6 +1,7 @@
 """Copies that change the order of axes."""
 
 from functools import cache
+from math import gcd
 
 import numpy as np
 
@@ -8,40 +9,43 @@ from .compiler import routine
 from .memory import SLOTS_PER_THREAD, Workspace, address, record, strides
 from .native import move, view, words
 from .threads import Task, TaskList
-
-_SWAP = record("source source_n source_tap target target_n target_tap rows columns taps")
-_SWAP_BLOCK = 16
+from .trace import Code, Vec, traced
 
 
-@cache
-def _swap(dtype: np.dtype) -> int:
-    item = dtype.itemsize
+def _transposed(code: Code, rows: list[Vec]) -> list[Vec]:
+    """Of a square. Each round shuffles the two halves together, as with cards."""
+    count, half = len(rows), len(rows) // 2
+    masks = [[first + i // 2 + i % 2 * count for i in range(count)] for first in (0, half)]
+    for _ in range(half.bit_length()):
+        rows = [code.shuffle(rows[i].value, mask, rows[i + half].value) for i in range(half) for mask in masks]
+    return rows
 
-    def swap(block: int) -> None:
-        args = words(block)
-        job, share, shares = view(args[0], _SWAP), args[1], args[2]
-        blocks, step, rows, columns = -(-job.rows // _SWAP_BLOCK), job.source_n, job.rows, job.columns
-        for i in range(blocks * job.taps * share // shares, blocks * job.taps * (share + 1) // shares):
-            tap, first = i % job.taps, i // job.taps * _SWAP_BLOCK
-            for corner in range(0, columns, _SWAP_BLOCK):
-                for row in range(first, min(first + _SWAP_BLOCK, rows)):
-                    out = view(job.target + tap * job.target_tap + row * job.target_n, dtype)
-                    source = job.source + tap * job.source_tap + row * item
-                    for column in range(corner, min(corner + _SWAP_BLOCK, columns)):
-                        out[column] = view(source + column * step, dtype)[0]
 
-    return routine(swap, dtype)
+@traced
+def _swap(code: Code) -> None:
+    """The job: rows, columns and taps of the target. Then for it and the source: a start, and steps for n and tap."""
+    job, share, shares = code.arguments.words(3)
+    rows, columns, taps, target, target_n, target_tap, source, source_n, source_tap = job.words(9)
+    side, item = code.vectors.lanes, code.vectors.item
+    down, across = (rows + side - 1) // side, (columns + side - 1) // side
+    start = down * across * share // shares
+    for i in code.range(down * across * (share + 1) // shares - start):
+        band = (start + i) // across
+        row, column = band * side, (start + i - band * across) * side
+        for tap in code.range(taps):
+            at = source + tap * source_tap + row * item
+            square = [code.load(at + (column + k).at_most(columns - 1) * source_n) for k in range(side)]
+            at = target + tap * target_tap + column * item
+            for k, value in reversed(list(enumerate(_transposed(code, square)))):  # A last row is written over.
+                value.store(at + (row + k).at_most(rows - 1) * target_n)
 
 
 def swap(source: np.ndarray, target: np.ndarray, workspace: Workspace) -> list[Task]:
     """target[k, c] = source[c, k], for weights whose taps follow one another evenly."""
     source, target = (array.reshape(*array.shape[:2], -1, copy=False) for array in (source, target))
-    rows, columns, taps = target.shape
-    job = workspace.record(
-        _SWAP, source=address(source), source_n=source.strides[0], source_tap=source.strides[2], target=address(target),
-        target_n=target.strides[0], target_tap=target.strides[2], rows=rows, columns=columns, taps=taps,
-    )  # fmt: skip
-    return [Task(_swap(source.dtype), job, min(-(-target.size // 4096), workspace.slots))]
+    job = [*target.shape, *(word for array in (target, source) for word in (address(array), *array.strides[::2]))]
+    code = _swap(workspace.vectors.narrowed(gcd(workspace.vectors.padded(target.shape[1]), workspace.vectors.lanes)))
+    return [Task(code, workspace.table(job), min(-(-target.size // 8192), workspace.slots))]
 
 
 _TRANSFER = record("channels z y x rows")  # Then for the source and the target: address, and steps c, n, z, y, x.
