@@ -18,8 +18,7 @@ from .trace import Code, traced
 
 _LINES_AHEAD = 4
 # The level of cache into which the passes along z, y and x prefetch, if any: going in, and going back.
-# A Winograd tile fits in the first. An FFT's outgrows it, as weights do.
-_PREFETCH = {"winograd": ((0, 0, 1), (0, 1, 0)), "fft": ((2, 0, 2), (2, 0, 0)), "weights": ((2, 2, 0), (2, 2, 0))}
+_PREFETCH = {"winograd": ((2, 2, 0), (0, 1, 0)), "fft": ((2, 0, 2), (2, 0, 0)), "weights": ((2, 2, 0), (2, 2, 0))}
 
 
 def _scratch(sizes: Sequence[int], item: int) -> tuple[int, int, int]:
@@ -54,7 +53,8 @@ class Transform(NamedTuple):
             along[0] = (along[0], self._pass(0, past_cache=True))[distant]  # Both, so that no size compiles more.
         item = self.vectors.size * (2 if self.algorithm == "fft" else 1)
         scratch = _scratch((0, max(sizes[1], grid[1]), grid[2]), item)
-        return [_transform(self.vectors, flat, self.back), *along, *groups, *sizes[:2], *grid[1:], item, *scratch]
+        next_tile = self.algorithm == "winograd" and self.role != "weights" and not self.back
+        return [_transform(self.vectors, flat, self.back, next_tile), *along, *groups, *sizes[:2], *grid[1:], item, *scratch]
 
     def _pass(self, axis: int, past_cache: bool = False) -> int:
         level = _PREFETCH["weights" if self.role == "weights" else self.algorithm][self.back][axis] * (not past_cache)
@@ -64,8 +64,11 @@ class Transform(NamedTuple):
 
 
 @traced
-def _transform(code: Code, flat: bool, back: bool) -> None:
-    """A flat tile has no pass along z, and its vectors take the place of planes."""
+def _transform(code: Code, flat: bool, back: bool, next_tile: bool) -> None:
+    """A flat tile has no pass along z, and its vectors take the place of planes.
+
+    The pass along y touches only scratch memory, so it has time to fetch the voxels of the `next_tile`.
+    """
     table, tile, step_z, step_y, step_x, step_vector, points, step, count, zeros, ahead = code.arguments.words(11)
     low, high, *bounds = code.arguments.words(6, 11)
     along_z, along_y, along_x, groups_z, groups_y, groups_x = table.words(6, 1)
@@ -92,7 +95,8 @@ def _transform(code: Code, flat: bool, back: bool) -> None:
             following = level + (planes * item if flat else item * back)  # The points that are wanted next.
             if not back:
                 along_x.call(*pass_x, zeros, low - z, high - z, *bounds)
-            along_y.call(groups_y, planes, px, held, *columns, *far, following, *spread)
+            fetched = (start + ahead, step_z, step_x, step_y) if next_tile else (following, *spread)
+            along_y.call(groups_y, planes, px, held, *columns, *far, *fetched)
             if back:
                 along_x.call(*pass_x)
         if not back and not flat:
