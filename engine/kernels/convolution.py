@@ -109,7 +109,7 @@ class _Builder:
                 TaskList(self.pack(weights, address(memory)), workspace.threads).run()
             kept[key] = memory
             self.set(weights=workspace.hold(kept[key]))
-        written, targets = 0, sink.cached_stores()[:1]
+        written, targets = 0, sink.cached_stores(scattered=True)[:1]
         if s.direct and targets and not s.problem.gradient:
             fetches, written = upcoming(s, (), targets, len(self.tables[2]))
             self.set(outgoing=workspace.table(fetches))

@@ -24,10 +24,6 @@ Rows = Callable[[int, int], Vec]  # Loads B at a depth and a vector.
 Row = tuple[Int, list[Cell]]  # The start of a row of A, and its sums.
 
 
-def _add_product(cell: Cell, x: Vec, y: Vec) -> None:
-    cell.set(x.llvm("fmuladd", y, cell.get()).opaque())
-
-
 @dataclass(frozen=True)
 class Real:
     """How a row of C is summed: a number of A in every lane, times each vector of B.
@@ -58,7 +54,7 @@ class Real:
         right = self.right(b)
         for a, cells in rows:
             for cell, x, y in zip(cells, self.left(code, a, offset), right, strict=True):
-                _add_product(cell, x, y)
+                cell.add_product(x, y)
 
     @property
     def prefetches(self) -> tuple[int, int, int]:
@@ -170,7 +166,7 @@ class Halved(Real):
             Real(self.columns - 1).multiply(code, partial(_deeper, b, k), whole, offset + k * code.vectors.item)
         shared = _interleaved(b, self.columns - 1)
         for a, cells in rows:
-            _add_product(cells[-1], code.repeated(a, offset, 2), shared)
+            cells[-1].add_product(code.repeated(a, offset, 2), shared)
 
     def results(self, sums: list[Vec]) -> list[Vec]:
         return [*sums[:-1], _pairs_added(sums[-1])]

@@ -1,7 +1,8 @@
 """Kernels that walk a tensor row by row: fused pointwise code, alone or after a simple producer.
 
 A producer is called with (job, n, z, y, x, rows, voxels), and for each of two sinks a start and a step between rows.
-There it leaves the box's voxels as a tensor holds them: in the sink's tile, or in the tensor if the sink only copies.
+There it leaves the box's voxels as a tensor holds them. That is the tensor which the sink writes, so that fetching its
+lines overlaps the producer's arithmetic. Only a sink that writes none through the cache has a tile of scratch memory.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,7 @@ from .threads import Task
 from .trace import Code, Int
 
 _ROWS = record("z y x box_z box_y box_x boxes sinks sink_count producer job scratch scratch_step vector")
-_SINK = record("code table voxel start n z y")  # With code, it starts within the scratch. Without, it is a tensor.
+_SINK = record("code table voxel scratch start n z y")  # It starts in a tensor, or else at an offset in the scratch.
 _SINK_BYTES = _SINK.itemsize
 # Bytes in a box. It stays in level 1 cache if it is passed over twice. Else it is large, as each start costs a stall.
 _LEAST_BOX, _NEAR_BOX, _FAR_BOX = 8 << 10, 16 << 10, 1 << 20
@@ -32,7 +33,7 @@ _BOXES_WORTH_SHARING = 2
 
 @helper
 def _out(sink: Any, scratch: int, n: int, z: int, y: int, x: int, voxels: int) -> tuple[int, int]:
-    if sink.code:
+    if sink.scratch:
         return scratch + sink.start, voxels * sink.voxel
     return sink.start + n * sink.n + z * sink.z + y * sink.y + x * sink.voxel, sink.y
 
@@ -46,8 +47,8 @@ def _rectangle(job: Any, scratch: int, slot: int, n: int, z: int, y: int, x: int
     for i in range(job.sink_count):
         sink = view(job.sinks + i * _SINK_BYTES, _SINK)
         if sink.code:
-            tile = (scratch + sink.start, 0, voxels * sink.voxel, sink.voxel, job.vector)
-            call(sink.code, (sink.table, n, z, y, x, 1, rows, voxels) + tile + (slot,))
+            tile, row = _out(sink, scratch, n, z, y, x, voxels)
+            call(sink.code, (sink.table, n, z, y, x, 1, rows, voxels, tile, 0, row, sink.voxel, job.vector, slot))
 
 
 def _rows(block: int) -> None:
@@ -92,11 +93,10 @@ def _as_one_row(sink: Sink) -> Sink | None:
     return replace(sink, shape=(*sink.shape[:2], 1, 1, prod(space)), arrays=arrays)
 
 
-def _box(sinks: Sequence[Sink], tiled: bool, slots: int) -> tuple[int, int, int]:
+def _box(sinks: Sequence[Sink], twice: bool, slots: int) -> tuple[int, int, int]:
     (n, _, z, y, x), voxel, walk = sinks[0].shape, sum(sink.voxel for sink in sinks), sinks[0].walk()
-    once = not tiled and (sinks[0].plain or (len(sinks) == 1 and walk.span * sinks[0].widest.item == voxel))
     share = n * z * y * x * voxel // slots // _BOXES_WORTH_SHARING
-    voxels = max(min(max(share, _LEAST_BOX), _FAR_BOX if once else _NEAR_BOX) // voxel // 16 * 16, 8)
+    voxels = max(min(max(share, _LEAST_BOX), _NEAR_BOX if twice else _FAR_BOX) // voxel // 16 * 16, 8)
     width = min(x, voxels, _MOST_SUMMED * walk.pack if any(sink.used_by("total") for sink in sinks) else x)
     return 1, min(y, voxels // width), width
 
@@ -114,18 +114,20 @@ def by_rows(sinks: Sequence[Sink], workspace: Workspace, producer: int = 0, job:
     """Several sinks, over the same voxels, take turns on each box. A producer with a `run` along x gets columns."""
     joined = [] if producer else list(filter(None, map(_as_one_row, sinks)))
     sinks = joined if len(joined) == len(sinks) else sinks
-    (n, _, z, y, x), tiled = sinks[0].shape, bool(producer) and not all(sink.plain for sink in sinks)
-    box_z, box_y, box_x = _column(sinks[0], run, workspace.slots) if run else _box(sinks, tiled, workspace.slots)
+    (n, _, z, y, x), homes = sinks[0].shape, [sink.cached_stores() if producer else [] for sink in sinks]
+    direct = [sink.plain and bool(home) for sink, home in zip(sinks, homes, strict=True)]
+    twice = not all(direct) and (bool(producer) or len(sinks) > 1 or sinks[0].passes(sinks[0].walk()) > 1)
+    box_z, box_y, box_x = _column(sinks[0], run, workspace.slots) if run else _box(sinks, twice, workspace.slots)
     boxes = n * -(-z // box_z) * -(-y // box_y) * -(-x // box_x)
     items = min(-(-boxes // _BOXES_WORTH_SHARING), workspace.slots)
     table, finish, step = list[Sequence[int]](), list[Task](), 0
-    for sink in sinks:
-        if sink.plain:
-            table.append((0, 0, sink.voxel, workspace.hold(sink.arrays[0]), *strides(sink.arrays[0])[:3]))
-            continue
-        code, own, tasks = sink.bind(workspace, items, ahead=0 if sink.streams else _LEAST_BOX // sink.voxel + 1)
-        table.append((code, own, sink.voxel, step, 0, 0, 0))
-        finish, step = finish + tasks, step + tiled * (rounded(box_y * box_x * sink.voxel) + LINE)
+    for sink, home, done in zip(sinks, homes, direct, strict=True):
+        ahead = 0 if sink.streams else _LEAST_BOX // sink.voxel + 1
+        code, own, tasks = (0, 0, []) if done else sink.bind(workspace, items, ahead=ahead)
+        place = (0, workspace.hold(home[0]), *strides(home[0])[:3]) if home else (1, step, 0, 0, 0)
+        table.append((code, own, sink.voxel, *place))
+        finish += tasks
+        step += rounded(box_y * box_x * sink.voxel) + LINE if producer and not home else 0
     job = workspace.record(
         _ROWS, z=z, y=y, x=x, box_z=box_z, box_y=box_y, box_x=box_x, boxes=boxes, producer=producer, job=job,
         sinks=workspace.table(table), sink_count=len(sinks), vector=sinks[0].vectors.size,

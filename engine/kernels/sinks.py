@@ -75,13 +75,12 @@ class Sink:
 
     @property
     def plain(self) -> bool:
-        """Whether it only copies its producer's values, to a tensor where the producer may as well leave them."""
-        copies = all(step[0] in ("tile", "copy", "store") for step in self.steps) and len(self.arrays) == 1
-        return copies and self.streams and not self._passes_cache()
+        """Whether it only copies its producer's values to one tensor."""
+        return all(step[0] in ("tile", "copy", "store") for step in self.steps) and len(self.arrays) == 1
 
-    def cached_stores(self) -> list[np.ndarray]:
-        """The arrays whose lines are fetched before a convolution writes them."""
-        return [] if self._passes_cache(True) else [self.arrays[index] for index in self.used_by("store")]
+    def cached_stores(self, scattered: bool = False) -> list[np.ndarray]:
+        """The arrays that it writes through the cache."""
+        return [] if self._skips_cache(scattered) else [self.arrays[index] for index in self.used_by("store")]
 
     def walk(self, scattered: bool = False) -> Walk:
         """A convolution's `scattered` tiles are taken a vector at a time, which needs the fewest variants of code."""
@@ -93,7 +92,10 @@ class Sink:
             return Walk(stored, lanes // gcd(stored, lanes) if packs else 1, mixed)
         return Walk(self.widest.span(stored) if spatial and not scattered else lanes, 1, 0)
 
-    def _passes_cache(self, scattered: bool = False) -> bool:
+    def passes(self, walk: Walk) -> int:
+        return self.widest.padded(self.shape[1]) // walk.span
+
+    def _skips_cache(self, scattered: bool = False) -> bool:
         """Whether this would flush the cache, and fills one line after another, none of which it reads."""
         stored, read = ([self.arrays[index] for index in self.used_by(name)] for name in ("store", "load"))
         pack = self.walk(scattered).pack
@@ -132,5 +134,5 @@ class Sink:
             ]
         finish = [Task(_collector(np.dtype(self.vectors.dtype)), workspace.table(jobs), len(jobs))] if jobs else []
         walk = self.walk(scattered)
-        header = [self.voxel // self.widest.item // walk.span, *spacing, ahead, self._passes_cache(scattered)]
+        header = [self.passes(walk), *spacing, ahead, self._skips_cache(scattered)]
         return self._code(walk), workspace.table([*header, *(word for row in rows for word in row)]), finish

@@ -197,6 +197,9 @@ class Cell:
     def set(self, value: Int | Vec) -> None:
         self.code.builder.store(value.value, self.slot)
 
+    def add_product(self, x: Vec, y: Vec) -> None:
+        self.set(x.llvm("fmuladd", y, self.get()).opaque())
+
 
 class Code:
     """The routine being written."""
