@@ -134,7 +134,7 @@ class _Builder:
         if sets > 1:
             merge = workspace.table([sums, s.weights_bytes, sets, s.weights_bytes // s.vectors.item])
             self.after.append(Task(merge_routine(np.dtype(s.vectors.dtype)), merge, workspace.slots))
-        code, table, totals = sink.bind(workspace, workspace.slots)
+        code, table, totals = sink.bind(workspace, workspace.slots, scattered=True)
         taps, voxel = s.problem.taps, s.out_voxel // s.width
         fields = dict(zip(("taps_z", "taps_y", "taps_x"), taps, strict=True))
         fields |= {"transform": self.transform("weights", back=True), "sink": code, "table": table}

@@ -134,7 +134,10 @@ def sink(code: Code, steps: tuple[Step, ...], channelled: tuple[bool, ...], walk
     rows, size = [table.words(_ROW, _HEADER + i * _ROW) for i in range(len(channelled))], walk.span * code.vectors.item
     starts = [*(at + slot * s + n * sn + z * sz + y * sy + x * sx for at, s, sn, sz, sy, sx in rows), tile]
     walks = [*([stride * gap for stride, gap in zip(row[3:], spacing, strict=True)] for row in rows), tile_steps]
-    pass_steps: list[Int | int] = [*(size * varies for varies in channelled), tile_vector * code.vectors.count(walk.span)]
+    pass_steps: list[Int | int] = [
+        *(size * varies for varies in channelled),
+        tile_vector * code.vectors.count(walk.span),
+    ]
     single = _Row(code, steps, (*channelled, True), walk, 1, [w[2] for w in walks], tile_vector, ahead, past_cache)
     loops = [(single, code.integer(0), width)]  # Each with its first voxel and its turns.
     if walk.pack > 1:

@@ -114,16 +114,16 @@ def by_rows(sinks: Sequence[Sink], workspace: Workspace, producer: int = 0, job:
     """Several sinks, over the same voxels, take turns on each box. A producer with a `run` along x gets columns."""
     joined = [] if producer else list(filter(None, map(_as_one_row, sinks)))
     sinks = joined if len(joined) == len(sinks) else sinks
-    (n, _, z, y, x), homes = sinks[0].shape, [sink.cached_stores() if producer else [] for sink in sinks]
-    direct = [sink.plain and bool(home) for sink, home in zip(sinks, homes, strict=True)]
-    twice = not all(direct) and (bool(producer) or len(sinks) > 1 or sinks[0].passes(sinks[0].walk()) > 1)
+    (n, _, z, y, x), passes = sinks[0].shape, sum(sink.passes(sink.walk()) for sink in sinks if not sink.plain)
+    twice = passes > (0 if producer else 1)
     box_z, box_y, box_x = _column(sinks[0], run, workspace.slots) if run else _box(sinks, twice, workspace.slots)
     boxes = n * -(-z // box_z) * -(-y // box_y) * -(-x // box_x)
     items = min(-(-boxes // _BOXES_WORTH_SHARING), workspace.slots)
     table, finish, step = list[Sequence[int]](), list[Task](), 0
-    for sink, home, done in zip(sinks, homes, direct, strict=True):
+    for sink in sinks:
         ahead = 0 if sink.streams else _LEAST_BOX // sink.voxel + 1
-        code, own, tasks = (0, 0, []) if done else sink.bind(workspace, items, ahead=ahead)
+        code, own, tasks = (0, 0, []) if sink.plain else sink.bind(workspace, items, ahead=ahead)
+        home = sink.arrays if sink.plain else sink.cached_stores()
         place = (0, workspace.hold(home[0]), *strides(home[0])[:3]) if home else (1, step, 0, 0, 0)
         table.append((code, own, sink.voxel, *place))
         finish += tasks

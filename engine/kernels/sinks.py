@@ -76,7 +76,7 @@ class Sink:
     @property
     def plain(self) -> bool:
         """Whether it only copies its producer's values to one tensor."""
-        return all(step[0] in ("tile", "copy", "store") for step in self.steps) and len(self.arrays) == 1
+        return len(self.arrays) == 1 and {step[0] for step in self.steps} - {"copy"} == {"tile", "store"}
 
     def cached_stores(self, scattered: bool = False) -> list[np.ndarray]:
         """The arrays that it writes through the cache."""

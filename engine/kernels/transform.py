@@ -54,7 +54,15 @@ class Transform(NamedTuple):
         item = self.vectors.size * (2 if self.algorithm == "fft" else 1)
         scratch = _scratch((0, max(sizes[1], grid[1]), grid[2]), item)
         next_tile = self.algorithm == "winograd" and self.role != "weights" and not self.back
-        return [_transform(self.vectors, flat, self.back, next_tile), *along, *groups, *sizes[:2], *grid[1:], item, *scratch]
+        return [
+            _transform(self.vectors, flat, self.back, next_tile),
+            *along,
+            *groups,
+            *sizes[:2],
+            *grid[1:],
+            item,
+            *scratch,
+        ]
 
     def _pass(self, axis: int, past_cache: bool = False) -> int:
         level = _PREFETCH["weights" if self.role == "weights" else self.algorithm][self.back][axis] * (not past_cache)

@@ -125,6 +125,49 @@ def test_any_geometry(taps, stride, dilation, before, after, extra, sizes):
     check((sizes[0] % 3 + 1, sizes[1], *space), sizes[2], taps, Settings(algorithm="direct"), **geometry)
 
 
+@given(
+    triples(1, 3), triples(1, 3), triples(0, 4), triples(0, 4), triples(0, 30), triples(0, 5),
+    st.sampled_from([2, 5, 16, 21, 40]), st.booleans(), st.sampled_from(["depthwise", "dense", "strided"]),
+)  # fmt: skip
+def test_any_part_of_a_convolution_that_reads_in_place(taps, dilation, before, after, extra, skip, width, up, kind):
+    rng, groups = np.random.default_rng(0), width if kind == "depthwise" else 1
+    stride = (1, 2, 3) if kind == "strided" else (1, 1, 1)
+    space = [(k - 1) * d + 1 + more for k, d, more in zip(taps, dilation, (extra[0] % 4, *extra[1:]), strict=True)]
+    geometry = {"stride": stride, "dilation": dilation, "padding": tuple(zip(before, after, strict=True))}
+    image, w = rng.standard_normal((2, width, *space)), rng.standard_normal((width // groups, width, *taps))
+    full = w * np.eye(width)[..., None, None, None] if groups > 1 else w
+    x, want = ops.variable("x", image.shape), reference.conv(image, full, **geometry)
+    y = ops.conv(x, ops.constant(w), groups=groups, **geometry)
+    if up:
+        image, want = want, reference.conv_gradients(image, full, want, **geometry)[0]
+        (y,) = vjp({y: ops.variable("x", y.shape)}, [x])
+    spans = [range(min(first, size - 1), size) for first, size in zip(skip, y.shape[2:], strict=True)]
+    regions = {"y": (range(2), range(width), *spans)}
+    got = run({"y": y + 1}, {"x": image}, Settings(algorithm="direct"), regions)["y"]
+    assert_close(got, want[..., *(slice(span.start, None) for span in spans)] + 1)
+
+
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
+@pytest.mark.parametrize("algorithm", ["direct", "winograd"])
+@pytest.mark.parametrize("vectors", [1.5, 2.5, 3.25, 5.5])
+def test_outputs_that_end_in_half_a_vector(vectors, algorithm, vector_bytes):
+    settings = Settings(algorithm=algorithm, vector_bytes=vector_bytes)
+    check((1, 12, 2, 5, 11), int(vectors * vector_bytes / 4), (1, 3, 3), settings)
+
+
+@pytest.mark.parametrize("widths", [(16, 24), (32, 8), (16, 16, 3)])
+def test_a_depthwise_convolution_of_a_concatenation(widths):
+    rng = np.random.default_rng(0)
+    arrays = {f"x{i}": rng.standard_normal((1, width, 4, 9, 27)) for i, width in enumerate(widths)}
+    x, w = (
+        ops.concat([ops.variable(n, a.shape) for n, a in arrays.items()]),
+        rng.standard_normal((1, sum(widths), 3, 3, 3)),
+    )
+    got = run({"y": ops.conv(x, ops.constant(w), padding=SAME, groups=sum(widths))}, arrays)["y"]
+    full = w * np.eye(sum(widths))[..., None, None, None]
+    assert_close(got, reference.conv(np.concatenate(list(arrays.values()), 1), full, padding=SAME))
+
+
 @pytest.mark.parametrize(
     ("taps", "groups"), [((3, 3, 3), (4, 6, 6)), ((5, 5, 5), (2, 4, 4)), ((1, 3, 3), (1, 4, 8)), ((1, 4, 5), (1, 5, 6))]
 )

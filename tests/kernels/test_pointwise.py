@@ -18,6 +18,7 @@ FUNCTIONS = {
     "relu": (ops.relu, lambda x: np.maximum(x, 0)),
     "leaky_relu": (lambda x: ops.leaky_relu(x, 0.1), lambda x: np.where(x > 0, x, 0.1 * x)),
     "elu": (lambda x: ops.elu(x, 2), lambda x: np.where(x > 0, x, 2 * np.expm1(x))),
+    "negative elu": (lambda x: ops.elu(x, -2), lambda x: np.where(x > 0, x, -2 * np.expm1(x))),
     "soft_sign": (ops.soft_sign, lambda x: x / (1 + abs(x))),
 }
 WIDTHS = [("float32", 16), ("float32", 32), ("float32", 64), ("float64", None)]
@@ -33,12 +34,12 @@ def test_functions_match_numpy_from_tiny_to_huge(dtype, vector_bytes):
     eps = np.finfo(dtype).eps
     with np.errstate(all="ignore"):
         for name, (_, plain) in FUNCTIONS.items():
-            absolute = 4 * eps if name in ("tanh", "elu") else 1e-37
+            absolute = 4 * eps if name.endswith(("tanh", "elu")) else 1e-37
             np.testing.assert_allclose(got[name], plain(values.astype(float)), 4 * eps, absolute, err_msg=name)
 
 
 @pytest.mark.parametrize(("dtype", "vector_bytes"), WIDTHS)
-@pytest.mark.parametrize("channels", [1, 3, 37])
+@pytest.mark.parametrize("channels", [1, 3, 37, 96])
 def test_broadcasts_and_totals(dtype, vector_bytes, channels):
     rng = np.random.default_rng(0)
     shapes = {
@@ -75,10 +76,27 @@ def test_a_total_of_millions_does_not_drift():
     assert total["mean"].item() == pytest.approx(0.1, rel=2e-6)
 
 
-def test_stores_that_pass_the_cache(monkeypatch):
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
+@pytest.mark.parametrize("channels", [3, 35, 48])
+def test_stores_that_pass_the_cache(channels, vector_bytes, monkeypatch):
+    """Rows of an odd length start both on and off a cache line."""
     monkeypatch.setattr(sinks, "_FAR_LARGER_THAN_CACHE", 0)
-    values = np.random.default_rng(0).standard_normal((1, 35, 3, 4, 5))
+    values = np.random.default_rng(0).standard_normal((1, channels, 3, 4, 22))
     x = ops.variable("x", values.shape)
-    got = run({"a": x + 1, "b": x * 2}, {"x": values})
+    outputs = {"a": x + 1, "b": x * 2, "c": ops.take(x, x=slice(21)) - 1, "d": ops.max_pool(x, (1, 1, 2)) * 3}
+    got = run(outputs, {"x": values}, Settings(vector_bytes=vector_bytes))
     assert_close(got["a"], values + 1)
     assert_close(got["b"], values * 2)
+    assert_close(got["c"], values[..., :21] - 1)
+    assert_close(got["d"], np.maximum(values[..., ::2], values[..., 1::2]) * 3)
+
+
+@pytest.mark.parametrize(("dtype", "vector_bytes"), WIDTHS)
+@pytest.mark.parametrize("widths", [(1, 2), (21, 1, 13), (3,) * 9])
+def test_pointwise_steps_follow_a_concatenation(widths, dtype, vector_bytes):
+    rng = np.random.default_rng(0)
+    arrays = {f"x{i}": rng.standard_normal((2, width, 3, 4, 9)) for i, width in enumerate(widths)}
+    x, want = ops.concat([ops.variable(n, a.shape) for n, a in arrays.items()]), np.concatenate([*arrays.values()], 1)
+    got = run({"y": x * 2, "total": ops.sum_over(x, "zyx")}, arrays, Settings(dtype, vector_bytes=vector_bytes))
+    assert_close(got["y"], want * 2)
+    assert_close(got["total"], want.sum((2, 3, 4), keepdims=True))

@@ -3,6 +3,13 @@
 import subprocess
 import sys
 
+import numpy as np
+import pytest
+from znn.engine.kernels.compiler import routine
+from znn.engine.kernels.memory import address
+from znn.engine.kernels.native import fetch_add, words
+from znn.engine.kernels.threads import Task, TaskList
+
 SCRIPT = """
 import multiprocessing, threading, time
 from concurrent.futures import ThreadPoolExecutor
@@ -35,3 +42,24 @@ assert work(20)
 
 def test_helpers_survive_other_threads_a_fork_and_the_exit():
     subprocess.run([sys.executable, "-c", SCRIPT], check=True, timeout=120)
+
+
+def _count(block):
+    """The job counts the items done, and then for each item its runs that found the last task finished."""
+    job, item, before = words(block)[0], words(block)[1], words(block)[4]
+    fetch_add(job + 8 * (1 + item), int(words(before)[0] == words(block)[5]))
+    fetch_add(job, 1)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5, 64])
+def test_each_item_runs_once_and_after_the_last_task(threads):
+    sizes, code = [0, 1, 3, 64, 65, 2, 1000, 7], routine(_count)
+    counts = np.zeros((len(sizes), 1 + max(sizes)), np.int64)
+    tasks = [
+        Task(code, address(counts[i]), sizes[i], (address(counts[i - 1]), sizes[i - 1], 0))
+        for i in range(1, len(sizes))
+    ]
+    for _ in range(20):
+        counts[:] = 0
+        TaskList(tasks, threads).run()
+        np.testing.assert_array_equal(counts[:, 1:], np.arange(max(sizes)) < np.c_[sizes])
