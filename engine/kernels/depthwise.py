@@ -12,7 +12,7 @@ import numpy as np
 
 from .machine import Vectors
 from .memory import Workspace, address, strides
-from .rows import by_rows
+from .rows import produce
 from .sinks import Sink
 from .stencil import Stencil
 from .threads import Task
@@ -96,4 +96,4 @@ def depthwise(
     job += map(workspace.table, map(_present, stencils[:2], source_box, box))
     job += [*(each.dilation for each in stencils), along_x.reach(box[2])[0] - source_box[2].start, len(source_box[2])]
     table, run = workspace.table([*job, *chain(*vectors)]), along_x.dilation * run_length(sink.vectors, along_x.taps)
-    return by_rows([sink], workspace, _depthwise(sink.vectors, along_x.taps), table, run)
+    return produce(_depthwise(sink.vectors, along_x.taps), table, [sink], workspace, run)

@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from .memory import Workspace, address, strides
-from .rows import by_rows, each_row
+from .rows import each_row, produce
 from .sinks import Sink
 from .threads import Task
 from .trace import Code, traced
@@ -20,10 +20,10 @@ def _join(code: Code, widths: tuple[int, ...]) -> None:
         parts = [(start + n * sn + z * sz + y * sy + x * sx, sx) for start, sn, sz, sy, sx in rows]
         for i in code.range(voxels):
             for (start, step), width, first in zip(parts, widths, accumulate(widths, initial=0), strict=False):
-                values = [code.load(start + i * step, v * vectors.size) for v in range(vectors.count(width))]
+                values = code.load_all(start + i * step, width)
                 code.store_all(values, out + (i * vectors.padded(sum(widths)) + first) * vectors.item, width)
 
 
 def join(parts: Sequence[np.ndarray], sink: Sink, workspace: Workspace) -> list[Task]:
     job = workspace.table([(address(part), *strides(part)) for part in parts])
-    return by_rows([sink], workspace, _join(workspace.vectors, tuple(part.shape[1] for part in parts)), job)
+    return produce(_join(workspace.vectors, tuple(part.shape[1] for part in parts)), job, [sink], workspace)

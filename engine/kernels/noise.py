@@ -8,7 +8,7 @@ import numpy as np
 from .compiler import routine
 from .memory import Workspace, address
 from .native import view, words
-from .rows import by_rows
+from .rows import produce
 from .sinks import Sink
 from .threads import Task
 
@@ -37,5 +37,5 @@ def _uniform(dtype: np.dtype) -> int:
 
 
 def uniform(seed: np.ndarray, salt: int, corner: Sequence[int], sink: Sink, workspace: Workspace) -> list[Task]:
-    job = workspace.table([address(seed), salt, *corner, sink.voxel // sink.vectors.item])
-    return by_rows([sink], workspace, _uniform(seed.dtype), job)
+    job = workspace.table([address(seed), salt, *corner, sink.stored])
+    return produce(_uniform(seed.dtype), job, [sink], workspace)

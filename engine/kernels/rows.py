@@ -110,10 +110,14 @@ def _column(sink: Sink, run: int, slots: int) -> tuple[int, int, int]:
     return min(-(-z // layers), _COLUMN_SIDE), height, width
 
 
-def by_rows(sinks: Sequence[Sink], workspace: Workspace, producer: int = 0, job: int = 0, run: int = 0) -> list[Task]:
-    """Several sinks, over the same voxels, take turns on each box. A producer with a `run` along x gets columns."""
-    joined = [] if producer else list(filter(None, map(_as_one_row, sinks)))
-    sinks = joined if len(joined) == len(sinks) else sinks
+def by_rows(sinks: Sequence[Sink], workspace: Workspace) -> list[Task]:
+    """Pointwise code alone. Several sinks, over the same voxels, take turns on each box."""
+    joined = list(filter(None, map(_as_one_row, sinks)))
+    return produce(0, 0, joined if len(joined) == len(sinks) else sinks, workspace)
+
+
+def produce(producer: int, job: int, sinks: Sequence[Sink], workspace: Workspace, run: int = 0) -> list[Task]:
+    """A producer that takes a `run` of voxels along x at a time is given columns."""
     (n, _, z, y, x), passes = sinks[0].shape, sum(sink.passes(sink.walk()) for sink in sinks if not sink.plain)
     twice = passes > (0 if producer else 1)
     box_z, box_y, box_x = _column(sinks[0], run, workspace.slots) if run else _box(sinks, twice, workspace.slots)

@@ -52,17 +52,18 @@ class Sink:
     widest: Vectors
 
     @cached_property
+    def stored(self) -> int:
+        """The numbers of one voxel, with their padding."""
+        return self.widest.padded(self.shape[1])
+
+    @cached_property
     def vectors(self) -> Vectors:
-        return self.widest.narrowed(self.widest.padded(self.shape[1]))
+        return self.widest.narrowed(self.stored)
 
     @property
     def voxel(self) -> int:
         """In bytes."""
-        return self.widest.padded(self.shape[1]) * self.widest.item
-
-    @property
-    def count(self) -> int:
-        return self.vectors.count(self.shape[1])
+        return self.stored * self.widest.item
 
     def used_by(self, *names: str) -> list[int]:
         """The indices of the arrays that steps of these kinds take."""
@@ -84,7 +85,7 @@ class Sink:
 
     def walk(self, scattered: bool = False) -> Walk:
         """A convolution's `scattered` tiles are taken a vector at a time, which needs the fewest variants of code."""
-        stored, lanes = self.widest.padded(self.shape[1]), self.widest.lanes
+        stored, lanes = self.stored, self.widest.lanes
         mixed = self.shape[1] * any(step[0] in ACROSS_CHANNELS for step in self.steps)
         spatial = self.steps[0] == ("tile",) or self.used_by("load")
         if mixed or stored % lanes:
@@ -93,7 +94,7 @@ class Sink:
         return Walk(self.widest.span(stored) if spatial and not scattered else lanes, 1, 0)
 
     def passes(self, walk: Walk) -> int:
-        return self.widest.padded(self.shape[1]) // walk.span
+        return self.stored // walk.span
 
     def _skips_cache(self, scattered: bool = False) -> bool:
         """Whether this would flush the cache, and fills one line after another, none of which it reads."""
@@ -123,7 +124,7 @@ class Sink:
         rows = [[workspace.hold(array), 0, *strides(array)] for array in self.arrays]
         jobs = []
         for index in self.used_by("total"):
-            out, width = self.arrays[index], self.voxel // self.widest.item
+            out, width = self.arrays[index], self.stored
             sums = np.zeros((slots, len(out), width))
             rows[index] = [workspace.hold(sums), sums.strides[0], sums.strides[1] * (len(out) > 1), 0, 0, 0]
             size = sums[0].size

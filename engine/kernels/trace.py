@@ -222,6 +222,10 @@ class Code:
     def load(self, address: Int, offset: Any = 0) -> Vec:
         return Vec(self, self.builder.load(address.pointer(self.kind, offset), align=4))
 
+    def load_all(self, address: Int, count: int) -> list[Vec]:
+        """The vectors that hold `count` numbers."""
+        return [self.load(address, i * self.vectors.size) for i in range(self.vectors.count(count))]
+
     def store_all(self, values: Sequence[Vec], address: Int, count: int, past_cache: bool = False) -> None:
         """The first `count` numbers of some vectors, and nothing beyond them."""
         for value, first in zip(values, range(0, count, self.vectors.lanes), strict=True):

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from .memory import Workspace, address, strides
-from .rows import by_rows, each_row
+from .rows import each_row, produce
 from .sinks import Sink
 from .threads import Task
 from .trace import Cell, Code, Int, Vec, traced
@@ -93,10 +93,10 @@ def slide(
     """A sink for each mode. See `ops.window.Window` for those, and `Table` there for each axis's (sources, values)."""
     taps, sink = tuple(sources.shape[1] for sources, _ in tables), next(iter(sinks.values()))
     vectors, span = sink.vectors, sink.widest.span(sink.shape[1])
-    job = [sink.voxel // vectors.item // span]
+    job = [sink.stored // span]
     for (sources, values), count in zip(tables, taps, strict=True):
         job += [workspace.table(sources), workspace.hold(np.ascontiguousarray(values, vectors.dtype)), count]
     for array in (arrays[0], arrays[-1]):
         job += [address(array), *strides(array)]
     code = window(vectors, tuple(sinks), span, taps if prod(taps) * vectors.count(span) <= _MOST_UNROLLED else None)
-    return by_rows(list(sinks.values()), workspace, code, workspace.table(job))
+    return produce(code, workspace.table(job), list(sinks.values()), workspace)
