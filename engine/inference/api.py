@@ -13,13 +13,13 @@ from ...datasets.volume import Source, Volume, open_volume
 from ..networks.loading import load_model
 from ..networks.model import Model
 from ..progress import log
-from ..runtime.reserve import Reserve
 from .crew import Crew, hire
 from .forecast import Forecast, forecast_job
 from .job import Job
 from .matching import network_grid, prepared
 from .naming import name_outputs
 from .options import Options
+from .stock import Stock
 
 
 def predict(
@@ -70,12 +70,12 @@ def _jobs(
     for address in outputs.values():
         volume = _open(ready, address, options)
         inputs[_file(address)].append(f"{volume.path}:/{volume.dataset or ''}")
-    reserve = Reserve()  # For small volumes, fresh memory and transformed weights cost more than the network.
+    stock = Stock(ready)
     for number, (output, address) in enumerate(outputs.items(), 1):
         if len(outputs) > 1:
             log.info(f"Volume {number} of {len(outputs)}: {address}")
         spared = [*_model_file(model), *inputs[_file(output)]]
-        yield Job(ready, _open(ready, address, options), options, crew, reserve), output, spared
+        yield Job(ready, _open(ready, address, options), options, crew, stock), output, spared
 
 
 def _open(model: Model, source: Source, options: Options) -> Volume:

@@ -1,5 +1,6 @@
 """Overlapping patches on a fixed grid, for networks whose result depends on the patch that they see."""
 
+from dataclasses import replace
 from itertools import product
 from math import ceil, prod
 from pathlib import Path
@@ -28,7 +29,8 @@ class Blended:
 
     def cost(self, box: Box) -> Cost:
         starts = self._starts(box)
-        return Cost(prod(map(len, starts)) * self._one.seconds, self._one.nbytes, self._reach(starts).size)
+        seconds = prod(map(len, starts)) * self._one.seconds
+        return replace(self._one, seconds=seconds, voxels=self._reach(starts).size, held=1)
 
     def task(self, image: Volume, box: Box, folder: Path) -> Task:
         starts, patch = self._starts(box), self._patch

@@ -18,13 +18,13 @@ from ...datasets.volume import Volume
 from ..errors import InputError
 from ..networks.model import Model
 from ..runtime.lender import Lender
-from ..runtime.reserve import Reserve
 from ..runtime.settings import Settings
 from .exact import Exact
 from .method import make_predictor
 from .options import Options
 from .pipeline import run_blocks
 from .predictor import Predictor, Task
+from .stock import Stock
 
 PIECE = 64  # Planes of a block that are written while the next are computed.
 _STRETCH = 1 << 17  # values
@@ -49,7 +49,7 @@ class Blocks:
 
     @cached_property
     def predictor(self) -> Predictor:
-        return make_predictor(self.model, self.volume, self.options, self.settings, Reserve())
+        return make_predictor(Stock(self.model), self.volume, self.options, self.settings)
 
     @cached_property
     def _image(self) -> Volume:

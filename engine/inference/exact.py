@@ -33,12 +33,14 @@ class Exact:
         self.channels = network.output_channels
         image = ops.variable("image", (1, network.input_channels, *self.input.shape))
         self._program = Program({"output": network.build(image).output}, settings, reserve=reserve)
+        self._last: dict[Box, Plan] = {}
 
     def cost(self, box: Box) -> Cost:
         """A smaller tile at the volume's edge may not be worth slabs, and so need more memory than this one."""
         plan = self.plan(box)
         edge = max(min(plan.unsliced_bytes, self._program.settings.unsliced) - plan.arena_bytes, 0)
-        return Cost(plan.seconds, plan.nbytes + edge, self.needs(plan).size, plan.arena_bytes / plan.unsliced_bytes)
+        held = plan.arena_bytes / plan.unsliced_bytes
+        return Cost(plan.seconds, plan.nbytes + edge, self.needs(plan).size, held, plan.uses_fft)
 
     def task(self, image: Volume, box: Box, folder: Path) -> Task:
         plan = self.plan(box)
@@ -58,9 +60,12 @@ class Exact:
 
     def report(self) -> None:
         self._program.report()
+        self._program.profile.clear()
 
     def plan(self, box: Box) -> Plan:
-        return self._program.plan({"output": (range(1), range(self.channels), *box.ranges)})
+        if box not in self._last:
+            self._last = {box: self._program.plan({"output": (range(1), range(self.channels), *box.ranges)})}
+        return self._last[box]
 
     def needs(self, plan: Plan) -> Box:
         """The box of the volume that a plan reads. It may reach into the mirror image."""

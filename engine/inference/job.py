@@ -22,7 +22,6 @@ from ...datasets.volume import Volume, open_volume
 from ..errors import InputError
 from ..networks.model import Model
 from ..progress import advance, log
-from ..runtime.reserve import Reserve
 from ..runtime.settings import Settings
 from .blocks import Blocks
 from .budget import Budget
@@ -30,30 +29,31 @@ from .crew import Crew
 from .matching import is_blended
 from .method import make_predictor
 from .options import Options
+from .stock import Stock
 
 _MASK_SAMPLES = 32  # Tiles from which the share that a mask leaves is judged.
-_WORTH_KEEPING = 200 << 20  # Bytes of tensors, up to which their memory is kept for the next volume.
 _WORTH_A_SECOND_PLAN = 30  # Seconds of work.
 
 
 class Job:
     """Making one checks it and chooses its tiles. `model` is `prepared`."""
 
-    def __init__(self, model: Model, volume: Volume, options: Options, crew: Crew, reserve: Reserve | None = None):
+    def __init__(self, model: Model, volume: Volume, options: Options, crew: Crew, stock: Stock | None = None):
         if crew.is_cluster and model.network.recurrent:
             raise InputError("A recurrent network sweeps its sections in order, so workers cannot help. Run it here.")
         self.model, self.volume, self.crew = model, volume, crew
         self.options = replace(options, mask=None)
-        self.budget, self._reserve = Budget(model, volume, options, crew), reserve or Reserve()
+        self.budget, self._stock = Budget(model, volume, options, crew), stock or Stock(model)
         self.settings = Settings(options.dtype, crew.threads, options.algorithm, options.profile)
         self.settings = replace(self.settings, unsliced=min(self.settings.unsliced, self.budget.tiles // 3))
-        self.predictor = make_predictor(model, volume, options, self.settings, self._reserve)
+        self.predictor = make_predictor(self._stock, volume, options, self.settings)
         whole = Box.of(self.predictor.shape)
         self.region = region_of(options.roi, whole)
         self._mask_file = None if options.mask is None else open_volume(options.mask, expected_channels=1)
         self.mask = self._mask_file and open_mask(self._mask_file, whole)
         self.tiling = self.budget.tiling(self.predictor, self.region, self.mask)
-        if not options.algorithm and not options.tile and self.budget.seconds(self.tiling) > _WORTH_A_SECOND_PLAN:
+        is_free = not options.algorithm and not options.tile
+        if is_free and self.tiling.cost.fft and self.budget.seconds(self.tiling) > _WORTH_A_SECOND_PLAN:
             self._try_without_fft()
         self.budget.check(self.tiling)
         self.layout = self._layout()
@@ -90,7 +90,7 @@ class Job:
                 log.info(f"Predicting {self.volume.name} in {tiles} of {largest}.")
             if output.pending:
                 _follow(self._compute(output), sum(box.size for box in output.pending), self.region.size)
-            if out is not None and self._reserve.release(_WORTH_KEEPING):
+            if out is not None and self._stock.release():
                 gc.collect()  # The network's memory is needed for the pyramid.
         if output.pending and out is not None:
             seconds = time.monotonic() - began
@@ -112,11 +112,11 @@ class Job:
     def _try_without_fft(self) -> None:
         """FFT's transformed weights can leave room for only a tiny tile, or for none. Winograd's are far smaller."""
         settings = replace(self.settings, algorithm="winograd")
-        predictor = make_predictor(self.model, self.volume, self.options, settings, Reserve())
+        predictor = make_predictor(Stock(self.model), self.volume, self.options, settings)
         tiling = self.budget.tiling(predictor, self.region, self.mask)
         if 1.5 * self.budget.seconds(tiling) < self.budget.seconds(self.tiling):
             self.settings, self.tiling = settings, tiling
-            self.predictor = make_predictor(self.model, self.volume, self.options, settings, self._reserve)
+            self.predictor = make_predictor(self._stock, self.volume, self.options, settings)
 
     def _layout(self) -> Layout:
         model, volume, region = self.model, self.volume, self.region
@@ -153,8 +153,7 @@ class Job:
         flags = {f"--{name}": getattr(self.options, name) for name in ("resample", "overlap", "flips", "dtype")}
         flags |= {"--normalize": model.normalize, "--patch": model.patch if is_blended(model) else None}
         flags["--mask"] = self._mask_file and self._mask_file.fingerprint(out)
-        bare = replace(model, normalize=None, patch=None)
-        return {"model": bare.fingerprint(), "input": self.volume.fingerprint(out), **flags}
+        return {"model": self._stock.fingerprint, "input": self.volume.fingerprint(out), **flags}
 
 
 def _follow(finished: Generator[Box, None, None], pending: int, voxels: int) -> None:

@@ -2,29 +2,28 @@
 
 from ...datasets.box import triple
 from ...datasets.volume import Volume
-from ..networks.model import Model
-from ..runtime.reserve import Reserve
 from ..runtime.settings import Settings
 from .blended import Blended
-from .exact import Exact
 from .flips import Flips
 from .matching import OVERLAP, is_blended, network_grid
 from .options import Options
 from .predictor import Predictor
 from .rescaled import Rescaled
+from .stock import Stock
 from .sweep import Sweep
 
 
-def make_predictor(model: Model, volume: Volume, options: Options, settings: Settings, reserve: Reserve) -> Predictor:
+def make_predictor(stock: Stock, volume: Volume, options: Options, settings: Settings) -> Predictor:
+    model = stock.model
     network, grid = model.network, network_grid(model, volume, options)
     predictor: Predictor
     if network.recurrent:
         predictor = Sweep(network, grid, settings)
     elif is_blended(model) and model.patch:
-        patch = Exact(network, triple(network.geometry.output_shape(model.patch)), settings, reserve, model.patch)
+        patch = stock.exact(triple(network.geometry.output_shape(model.patch)), settings, model.patch)
         predictor = Blended(patch, grid, OVERLAP if options.overlap is None else options.overlap)
     else:
-        predictor = Exact(network, grid, settings, reserve)
+        predictor = stock.exact(grid, settings)
     if options.flips:
         axes = [1, 2] if network.recurrent or network.geometry.fov[0] == 1 else [0, 1, 2]
         predictor = Flips(predictor, axes, model.offsets)

@@ -25,6 +25,7 @@ class Cost:
     nbytes: int  # In the runtime's buffers.
     voxels: int  # Read from the image.
     held: float = 1  # The share of the box's planes that those buffers hold at a time.
+    fft: bool = False  # Whether any layer uses it.
 
 
 class Predictor(Protocol):

@@ -36,7 +36,8 @@ class Sweep:
         states = (
             2 * sum(np.prod(node.shape) for node in self._states.values()) * np.dtype(self._settings.dtype).itemsize
         )
-        return Cost(plan.seconds * box.shape[0] / depth, plan.nbytes + int(states), self._needs(box.ranges[0]).size)
+        seconds, voxels = plan.seconds * box.shape[0] / depth, self._needs(box.ranges[0]).size
+        return Cost(seconds, plan.nbytes + int(states), voxels, fft=plan.uses_fft)
 
     def task(self, image: Volume, box: Box, folder: Path) -> Task:
         def compute(voxels: np.ndarray) -> np.ndarray:

@@ -145,7 +145,9 @@ def _traffic(s: Schedule, blocks: int, changing: int) -> dict[str, float]:
         "distant tiles": tiles * _beyond(every, last_level, 4),
         "spilled weights": weights * _beyond(near, 0.6 * private_cache_bytes(), 1),
         "distant weights": weights * _beyond(every + s.weights_bytes * (p.value + s.sum_sets), 2 * last_level, 3),
-        "new weights": s.weights_bytes * (p.value + changing + 3 * max(s.sum_sets - 1, 0)),
+        "new weights": s.weights_bytes * (p.value + changing),
+        "merged sums": s.weights_bytes * max(s.sum_sets - 1, 0),
+        "sent weights": s.weights_bytes * (p.value and not p.constant) * (not s.shared) * (min(s.threads, blocks) - 1),
     }
     return {name: size / LINE for name, size in lines.items()}
 
@@ -173,11 +175,12 @@ def work(s: Schedule) -> dict[str, float]:
     return own | {"barrier": 3 * blocks * s.shared}
 
 
-# Cycles for each unit of `work`: a least-squares fit to timings of 1,200 schedules of 90 layers on an AMD Zen 5.
+# Cycles for each unit of `work`: fitted to timings of 1,400 schedules of 110 layers on an AMD Zen 5.
 CYCLES = {
-    "multiply": 0.5, "start": 1.2, "winograd": 1.8, "fft": 1.8, "large transform": 0.46, "gather": 7.5,
+    "multiply": 0.5, "start": 1.2, "winograd": 1.8, "fft": 1.8, "large transform": 0.8, "gather": 7.5,
     "large window": 0.2, "deep window": 1.9, "voxels": 5.6, "spilled tiles": 0.2, "shared tiles": 15.0,
-    "distant tiles": 3.3, "spilled weights": 0.89, "distant weights": 6.7, "new weights": 4.5, "barrier": 15000.0,
+    "distant tiles": 3.3, "spilled weights": 0.89, "distant weights": 6.7, "new weights": 4.5, "merged sums": 20.0,
+    "sent weights": 8.0, "barrier": 15000.0,
 }  # fmt: skip
 
 

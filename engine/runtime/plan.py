@@ -58,12 +58,11 @@ class Plan:
         every = [*(Group(node, self.regions[node]) for node in self.feeds), *self.groups]
         self.buffers = self._buffers(None)
         self.arena_bytes = self.unsliced_bytes = place(self.buffers.values())
-        slabs = self._slabs(every)
-        self.steps = slabs.steps if slabs else [Step({group: group.region for group in every})]
-        self._depths = slabs.depths if slabs else {}
-        if slabs:
-            self.buffers = self._buffers(slabs)
-            self.arena_bytes = place(self.buffers.values())
+        self.steps, self._depths = [Step({group: group.region for group in every})], dict[Node, int]()
+        if slabs := self._slabs(every):
+            buffers = self._buffers(slabs)
+            if (size := place(buffers.values())) < self.unsliced_bytes:
+                self.steps, self._depths, self.buffers, self.arena_bytes = slabs.steps, slabs.depths, buffers, size
         self._run: Run | None = None
 
     def _buffers(self, slabs: Slabs | None) -> dict[Node, Buffer]:
@@ -73,13 +72,12 @@ class Plan:
         return lifetimes(self.fusion, self.feeds, self.outputs, size, self.targets, slabs.carried if slabs else ())
 
     def _slabs(self, groups: Sequence[Group]) -> Slabs | None:
-        """If the tensors are large, the outputs can be made a few planes at a time, and that takes less memory."""
+        """If the tensors are large, and the outputs can be made a few planes at a time."""
         small = self.unsliced_bytes <= self.program.settings.unsliced
         sums = any(isinstance(x.op, Total | WeightGradient) or group.rider for x, group in self.fusion.home.items())
         if small or sums or len({self.regions[x][2] for x in self.outputs}) > 1:
             return None
-        slabs = Slabs(groups, self.fusion, self.outputs, self._thickness())
-        return slabs if place(self._buffers(slabs).values()) < self.unsliced_bytes else None
+        return Slabs(groups, self.fusion, self.outputs, self._thickness())
 
     def _thickness(self) -> int:
         """Of a slab of the output, such that it is worth a step and every convolution gets a layer of usual tiles."""
@@ -112,6 +110,10 @@ class Plan:
                 self.problem(group, region), self.vectors, program.threads, program.settings.algorithm
             )
         return chosen
+
+    @property
+    def uses_fft(self) -> bool:
+        return any(schedule.algorithm == "fft" for schedule in self.schedules.values())
 
     def room(self, node: Node) -> Shape:
         """The shape of a node's memory."""

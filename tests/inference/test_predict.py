@@ -273,6 +273,15 @@ def test_many_volumes_are_named_after_their_inputs(znn, files, tmp_path):
     assert "an input" in znn("infer", files[0], tmp_path / "cell*.tif", tmp_path, "--overwrite").stderr
 
 
+def test_volumes_of_one_shape_share_a_plan_but_no_voxels(znn, files, tmp_path):
+    images = [IMAGE, IMAGE[::-1], IMAGE[1:, :-2], -IMAGE]
+    for number, image in enumerate(images):
+        np.save(tmp_path / f"v{number}.npy", image)
+    assert znn("infer", files[0], tmp_path / "v*.npy", tmp_path / "p*.h5").exit_code == 0
+    for number, image in enumerate(images):
+        close(open_volume(tmp_path / f"p{number}.h5").read(), predict(files[0], image))
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
