@@ -24,8 +24,8 @@ from .trace import Code, Int
 _ROWS = record("z y x box_z box_y box_x boxes sinks sink_count producer job scratch scratch_step vector")
 _SINK = record("code table voxel scratch start n z y")  # It starts in a tensor, or else at an offset in the scratch.
 _SINK_BYTES = _SINK.itemsize
-# Bytes in a box. It stays in level 1 cache if it is passed over twice. Else it is large, as each start costs a stall.
-_LEAST_BOX, _NEAR_BOX, _FAR_BOX = 8 << 10, 16 << 10, 1 << 20
+# Bytes in a box. Each start costs a stall, so it fills part of level 2 cache, or of level 1 on its way to a sink.
+_LEAST_BOX, _NEAR_BOX, _FAR_BOX = 8 << 10, 48 << 10, 256 << 10
 _COLUMN_SIDE, _COLUMN_BYTES = 16, 60 << 10  # The most planes and rows in a column, and bytes in each of its planes.
 _MOST_SUMMED = 128  # Turns of a loop that add up in single precision.
 _BOXES_WORTH_SHARING = 2
@@ -93,18 +93,18 @@ def _as_one_row(sink: Sink) -> Sink | None:
     return replace(sink, shape=(*sink.shape[:2], 1, 1, prod(space)), arrays=arrays)
 
 
-def _box(sinks: Sequence[Sink], twice: bool, slots: int) -> tuple[int, int, int]:
-    (n, _, z, y, x), voxel, walk = sinks[0].shape, sum(sink.voxel for sink in sinks), sinks[0].walk()
+def _box(sinks: Sequence[Sink], most: int, slots: int) -> tuple[int, int, int]:
+    (n, _, z, y, x), voxel = sinks[0].shape, sum(sink.voxel for sink in sinks)
     share = n * z * y * x * voxel // slots // _BOXES_WORTH_SHARING
-    voxels = max(min(max(share, _LEAST_BOX), _NEAR_BOX if twice else _FAR_BOX) // voxel // 16 * 16, 8)
-    width = min(x, voxels, _MOST_SUMMED * walk.pack if any(sink.used_by("total") for sink in sinks) else x)
+    voxels = max(min(max(share, _LEAST_BOX), most) // voxel // 16 * 16, 8)
+    width = min(x, voxels, *(_MOST_SUMMED * sink.walk().pack for sink in sinks if sink.used_by("total")))
     return 1, min(y, voxels // width), width
 
 
 def _column(sink: Sink, run: int, slots: int) -> tuple[int, int, int]:
     """A box in which neighbours along y and z are still in the cache."""
     n, _, z, y, x = sink.shape
-    width = min(x, run * max(_NEAR_BOX // (_COLUMN_SIDE * run * sink.voxel), 1))
+    width = min(x, run * max(_COLUMN_BYTES // 4 // (_COLUMN_SIDE * run * sink.voxel), 1))
     height = min(y, _COLUMN_SIDE, max(_COLUMN_BYTES // (width * sink.voxel), 1))
     layers = -(-_BOXES_WORTH_SHARING * slots // (n * -(-y // height) * -(-x // width)))
     return min(-(-z // layers), _COLUMN_SIDE), height, width
@@ -118,15 +118,14 @@ def by_rows(sinks: Sequence[Sink], workspace: Workspace) -> list[Task]:
 
 def produce(producer: int, job: int, sinks: Sequence[Sink], workspace: Workspace, run: int = 0) -> list[Task]:
     """A producer that takes a `run` of voxels along x at a time is given columns."""
-    (n, _, z, y, x), passes = sinks[0].shape, sum(sink.passes(sink.walk()) for sink in sinks if not sink.plain)
-    twice = passes > (0 if producer else 1)
-    box_z, box_y, box_x = _column(sinks[0], run, workspace.slots) if run else _box(sinks, twice, workspace.slots)
+    n, _, z, y, x = sinks[0].shape
+    most = _NEAR_BOX if producer and not all(sink.plain for sink in sinks) else _FAR_BOX
+    box_z, box_y, box_x = _column(sinks[0], run, workspace.slots) if run else _box(sinks, most, workspace.slots)
     boxes = n * -(-z // box_z) * -(-y // box_y) * -(-x // box_x)
     items = min(-(-boxes // _BOXES_WORTH_SHARING), workspace.slots)
     table, finish, step = list[Sequence[int]](), list[Task](), 0
     for sink in sinks:
-        ahead = 0 if sink.streams else _LEAST_BOX // sink.voxel + 1
-        code, own, tasks = (0, 0, []) if sink.plain else sink.bind(workspace, items, ahead=ahead)
+        code, own, tasks = (0, 0, []) if sink.plain else sink.bind(workspace, items)
         home = sink.arrays if sink.plain else sink.cached_stores()
         place = (0, workspace.hold(home[0]), *strides(home[0])[:3]) if home else (1, step, 0, 0, 0)
         table.append((code, own, sink.voxel, *place))

@@ -70,11 +70,6 @@ class Sink:
         return [step[1] for step in self.steps if step[0] in names]
 
     @property
-    def streams(self) -> bool:
-        """Whether it leaves no gaps along x. A CPU then fetches ahead by itself, and prefetches only slow it."""
-        return all(strides(array)[-1] <= self.voxel for array in self.arrays)
-
-    @property
     def plain(self) -> bool:
         """Whether it only copies its producer's values to one tensor."""
         return len(self.arrays) == 1 and {step[0] for step in self.steps} - {"copy"} == {"tile", "store"}
@@ -92,9 +87,6 @@ class Sink:
             packs = spatial and (stored < lanes or not (mixed or scattered))
             return Walk(stored, lanes // gcd(stored, lanes) if packs else 1, mixed)
         return Walk(self.widest.span(stored) if spatial and not scattered else lanes, 1, 0)
-
-    def passes(self, walk: Walk) -> int:
-        return self.stored // walk.span
 
     def _skips_cache(self, scattered: bool = False) -> bool:
         """Whether this would flush the cache, and fills one line after another, none of which it reads."""
@@ -135,5 +127,5 @@ class Sink:
             ]
         finish = [Task(_collector(np.dtype(self.vectors.dtype)), workspace.table(jobs), len(jobs))] if jobs else []
         walk = self.walk(scattered)
-        header = [self.passes(walk), *spacing, ahead, self._skips_cache(scattered)]
+        header = [self.stored // walk.span, *spacing, ahead, self._skips_cache(scattered)]
         return self._code(walk), workspace.table([*header, *(word for row in rows for word in row)]), finish

@@ -48,7 +48,7 @@ def lifetimes(
 
 def _spendable(fusion: Fusion, group: Group) -> list[Node]:
     """Inputs that a pointwise group reads only at the element that it is about to write."""
-    members = [] if group.producer else group.members
+    members = [] if group.producer or group.rider else group.members
     inputs = dict.fromkeys(x for node in members for x in node.inputs if fusion.home.get(x) is not group)
     viewed = {source for x in inputs if x in fusion.views for source in fusion.sources(x)}
     shape = next((node.shape for node in members if not isinstance(node.op, Total)), None)

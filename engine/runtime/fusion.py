@@ -19,7 +19,7 @@ class Group:
     producer: Node | None
     region: Region
     members: list[Node] = field(default_factory=list)
-    rider: "Group | None" = None  # One whose producer this one's computes in passing.
+    rider: "Group | None" = None  # One that is computed in the same pass.
 
     def nodes(self) -> list[Node]:
         return [*([self.producer] if self.producer else []), *self.members]
@@ -118,7 +118,8 @@ class Fusion:
         latest = self._last([x for _, x in reads])
         near = [self.home[x] for _, x in reads if x in self.home and self._rank[self.home[x]] == latest]
         near += [group for group in self.groups[-1:] if not group.producer]
-        group = next((group for group in near if self._takes(group, region, reads)), None) or self._start(None, region)
+        group = next((group for group in near if self._takes(group, region, reads)), None)
+        group = group or self._start(None, region, self._companion(region, [x for _, x in reads]))
         group.members += reversed(members)
         self.home |= dict.fromkeys(members, group)
 
@@ -130,6 +131,14 @@ class Fusion:
             self.home.get(x) is group and not isinstance(x.op, Total) and self._same_loop(user, x) for user, x in reads
         ]
         return self._last([x for (_, x), own in zip(reads, inside, strict=True) if not own]) < self._rank[group]
+
+    def _companion(self, region: Region, inputs: Sequence[Node]) -> Group | None:
+        """The last group, if it takes other channels of the same voxels. Memory then gives both in one pass."""
+        last = self.groups[-1] if self.groups else None
+        if not last or last.producer or last.rider or (region[0], *region[2:]) != (last.region[0], *last.region[2:]):
+            return None
+        shared = self.reads(last) & {source for x in inputs if x in self.views for source in self.sources(x)}
+        return last if any(map(self.is_spatial, shared)) and self._last(inputs) < self._rank[last] else None
 
     def _host(self, node: Node) -> Group | None:
         """The group of a node that can compute this one in passing."""

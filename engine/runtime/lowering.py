@@ -36,7 +36,7 @@ class Lowering:
         self._whole = {**program.given, **plan.targets}
         self.workspace = Workspace(plan.vectors, program.threads, scratch, program.settings.profile)
         self._spans = {
-            each: region if each is group else each.region
+            each: with_planes(each.region, region[2]) if each.region[2:] == group.region[2:] else each.region
             for group, region in step.regions.items()
             for each in group.with_riders()
         }
@@ -49,7 +49,9 @@ class Lowering:
         self._ends = {}  # The last task of each group.
         for group in (group for group in plan.groups if group in step.regions):
             self.riders, node = group.riders, group.producer
-            tasks += node.op.lower(node, self) if node else by_rows([self._sink(group)], self.workspace)
+            tasks += (
+                node.op.lower(node, self) if node else by_rows([*map(self._sink, group.with_riders())], self.workspace)
+            )
             self._ends[group] = len(tasks) - 1
         self.tasks = TaskList(tasks, program.threads)
 

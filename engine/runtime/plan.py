@@ -74,7 +74,7 @@ class Plan:
     def _slabs(self, groups: Sequence[Group]) -> Slabs | None:
         """If the tensors are large, and the outputs can be made a few planes at a time."""
         small = self.unsliced_bytes <= self.program.settings.unsliced
-        sums = any(isinstance(x.op, Total | WeightGradient) or group.rider for x, group in self.fusion.home.items())
+        sums = any(isinstance(node.op, Total | WeightGradient) for node in self.fusion.home)
         if small or sums or len({self.regions[x][2] for x in self.outputs}) > 1:
             return None
         return Slabs(groups, self.fusion, self.outputs, self._thickness())

@@ -30,7 +30,7 @@ class Slabs:
 
     def __init__(self, groups: Sequence[Group], fusion: Fusion, outputs: Sequence[Node], thickness: int) -> None:
         self._groups, self._fusion, self._outputs = groups, fusion, outputs
-        self._home = {node: group for group in groups for node in group.nodes()}
+        self._home = {node: group for group in groups for each in group.with_riders() for node in each.nodes()}
         self.steps = list(self._steps(thickness))
         self.depths: dict[Node, int] = {}  # The planes that each tensor has room for.
         self.carried: set[Node] = set()
@@ -38,7 +38,7 @@ class Slabs:
 
     def _reads(self, group: Group, planes: range) -> Iterator[tuple[Node, range]]:
         """The planes of stored tensors that these planes of a group depend on."""
-        users = [(node, with_planes(group.region, planes)) for node in group.nodes()]
+        users = [(node, with_planes(each.region, planes)) for each in group.with_riders() for node in each.nodes()]
         while users:
             user, region = users.pop()
             for x, part in zip(user.inputs, user.op.needs(user, region), strict=True):

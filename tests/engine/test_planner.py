@@ -86,6 +86,12 @@ def skip(x):
     return mix(ops.concat([x, late]), 3, 1, 1, padding=((1, 1), (0, 0), (0, 0)))
 
 
+def halves(x):
+    """Two passes over other channels of one tensor."""
+    first, rest = ops.tanh(ops.take(x, c=slice(1))), ops.relu(ops.take(x, c=slice(1, 3)))
+    return ops.concat([mix(first, 3, 1, 1, padding=((2, 0), (0, 0), (0, 0))) * first, rest])
+
+
 ALONG_Z = [
     skip,
     lambda x: ops.tanh(mix(x, 3, 1, 1, padding=((1, 1), (0, 0), (0, 0)))) + x,
@@ -100,6 +106,7 @@ ALONG_Z = [
     lambda x: x * ops.take(x, z=slice(1, 2)),
     lambda x: ops.take(x, z=slice(1, None, 2)),
     joined,
+    lambda x: ops.take(halves(x), c=slice(1, 4)),
 ]
 
 
@@ -155,6 +162,23 @@ def test_bias_activation_and_concat_cost_no_pass():
     y = ops.relu(ops.conv(x, w, padding=SAME) * ops.sqrt(bias) + bias + x)
     z = ops.conv(ops.concat([x, y]), ops.constant(np.ones((32, 3, 1, 1, 1))))
     assert len(Program({"z": ops.sigmoid(z)}).plan().groups) == 2
+
+
+def test_slices_of_the_same_voxels_share_one_pass():
+    values = np.random.default_rng(0).standard_normal((2, 45, 3, 5, 7))
+    x = ops.variable("x", values.shape)
+    outputs = {"a": ops.take(x, c=slice(21)) * 2, "b": ops.relu(ops.take(x, c=slice(21, 45)))}
+    got = run(outputs, {"x": values})
+    assert_close(got["a"], values[:, :21] * 2)
+    assert_close(got["b"], values[:, 21:].clip(0))
+    assert len(Program(outputs).plan().groups) == 1
+
+
+def test_pooling_finds_its_winners_on_the_way_forward():
+    x = ops.variable("x", (1, 16, 4, 6, 8))
+    y = ops.max_pool(x, (1, 2, 2))
+    plan = Program({"dx": grad(y * y, [x])[0]}).plan()
+    assert [group.producer.op.mode for group in plan.groups if group.producer] == ["max", "spread"]
 
 
 @pytest.mark.parametrize("last_first", [False, True])
