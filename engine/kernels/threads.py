@@ -12,7 +12,7 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -56,16 +56,14 @@ def _wait(counter: int, value: int) -> None:
 @helper
 def _take(task: Any, first: int, stop: int, claims: int, own: bool, thread: int) -> int:
     """Do what can be claimed of a stretch of items, and tell how many that was."""
-    taken = 0
-    while first < stop:
+    taken, (behind, before) = 0, divmod(0 if own else acquire(claims), _FROM_END)  # A look costs less than a claim.
+    while before + behind < stop - first:
         behind, before = divmod(fetch_add(claims, 1 if own else _FROM_END), _FROM_END)
-        left = stop - first - before - behind
-        if left > 0:
+        if before + behind < stop - first:
             item = first + before if own else stop - 1 - behind
             call(task[0], (task[1], item, task[2], thread, task[3], task[4], task[5]))
             taken += 1
-        if left <= 1:
-            break
+        before += 1
     return taken
 
 
@@ -133,10 +131,8 @@ def _act(block: int) -> None:
         _wait(pool + _INSIDE, 0)
 
 
-@cache
-def _actor() -> Callable[..., None]:
-    act, block = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(routine(_act)), ctypes.c_int64 * 3
-    return lambda *arguments: act(block(*arguments))
+_Action = ctypes.c_int64 * 3  # Which, on what pool, and with what value.
+_actor = cache(lambda: ctypes.CFUNCTYPE(None, ctypes.c_void_p)(routine(_act)))
 
 
 class _Pool:
@@ -145,17 +141,17 @@ class _Pool:
     def __init__(self, threads: int) -> None:
         self._memory, act, helpers = aligned(_POOL_BYTES), _actor(), list[threading.Thread]()
         self._memory[:], self.start = 0, address(self._memory)
-        act(_START, self.start)
+        act(_Action(_START, self.start))
         weakref.finalize(self, _end, self._memory, helpers, os.getpid())
         for thread in range(1, threads):
-            each = threading.Thread(None, act, "znn", (_SERVE, self.start, thread), daemon=True)
+            each = threading.Thread(None, act, "znn", [_Action(_SERVE, self.start, thread)], daemon=True)
             each.start()
             helpers.append(each)
 
 
 def _end(memory: np.ndarray, helpers: Sequence[threading.Thread], process: int) -> None:
     if process == os.getpid():
-        _actor()(_END, address(memory))
+        _actor()(_Action(_END, address(memory)))
         for each in helpers:
             each.join()
 
@@ -178,10 +174,11 @@ class TaskList:
         start = address(self._counters)
         header = address(self._table), len(tasks), self._threads, start, start + lines, step, len(self._counters)
         self._header = np.array(header, np.int64)
-        self._start, self._act = address(self._header), _actor()
+        self._lead, self._act = _Action(_LEAD, 0, address(self._header)), _actor()
 
     def run(self) -> None:
-        self._act(_LEAD, _POOLS.of(os.getpid(), self._threads).start, self._start)
+        self._lead[1] = _POOLS.of(os.getpid(), self._threads).start
+        self._act(self._lead)
 
     def finish_times(self) -> np.ndarray:
         """When each task of the last run ended, in seconds of `time.monotonic`."""

@@ -57,7 +57,8 @@ class Run:
 
     def _steps(self, feeds: Feeds) -> Iterator[Lowering]:
         """Each step, once it has run."""
-        plan, program, seconds = self._plan, self._plan.program, dict[Group, float]()
+        plan, program = self._plan, self._plan.program
+        seconds: dict[Group, float] = {}
         given = {node: self._checked(node, name, feeds[name]) for node, name in plan.feeds.items()}
         for step, lowering in zip(plan.steps, self._lowerings, strict=True):
             for node, places in step.moves.items():
