@@ -29,12 +29,12 @@ def run_length(vectors: Vectors, taps: int) -> int:
 
 
 @traced
-def _depthwise(code: Code, taps: int) -> None:
+def _depthwise(code: Code, taps: int, length: int) -> None:
     """After the job's header, each vector has its start, steps n, z, y, x, and place in a voxel."""
     job, n, z, y, x, height, voxels, out, out_row = code.arguments.words(9)
     count, voxel, zeros, weights, weights_z, weights_y, weights_x, *rest = job.words(_HEADER)
     along_z, along_y, gap_z, gap_y, gap, shift, width = rest
-    length, (planes, tap_z, first_z) = run_length(code.vectors, taps), (along_z + z * 24).words(3)
+    planes, tap_z, first_z = (along_z + z * 24).words(3)
 
     def column(i: Int, v: Int, ragged: bool) -> None:
         start, sn, sz, sy, sx, place = (job + v * (8 * _VECTOR)).words(_VECTOR, _HEADER)
@@ -95,5 +95,5 @@ def depthwise(
     job = [len(vectors), sink.voxel, workspace.hold(np.zeros(size, np.uint8)), address(weights), *strides(weights)[1:]]
     job += map(workspace.table, map(_present, stencils[:2], source_box, box))
     job += [*(each.dilation for each in stencils), along_x.reach(box[2])[0] - source_box[2].start, len(source_box[2])]
-    table, run = workspace.table([*job, *chain(*vectors)]), along_x.dilation * run_length(sink.vectors, along_x.taps)
-    return produce(_depthwise(sink.vectors, along_x.taps), table, [sink], workspace, run)
+    table, length = workspace.table([*job, *chain(*vectors)]), run_length(workspace.vectors, along_x.taps)
+    return produce(_depthwise(sink.vectors, along_x.taps, length), table, [sink], workspace, length * along_x.dilation)

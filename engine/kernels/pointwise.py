@@ -115,15 +115,15 @@ class _Row:
                     at[index].prefetch(self.walks[index] * self.ahead + byte)
 
     def add_totals(self, sums: Sequence[Vec], at: Int) -> None:
+        """The voxels of a pack are first added to one another."""
         span = self.walk.span
         if span < self.code.vectors.lanes:
             sums = sums[0].folded(self.pack).pieces(span, span)
         lanes = gcd(span, self.code.vectors.lanes)
         pieces = [piece for each in sums for piece in each.pieces(lanes, each.code.vectors.lanes)]
         for i in range(span // lanes):
-            reduce(Vec.__add__, pieces[i : span * self.pack // lanes : span // lanes]).add_to_doubles(
-                at + i * lanes * 8
-            )
+            total = reduce(Vec.__add__, pieces[i : span * self.pack // lanes : span // lanes])
+            total.add_to_doubles(at + i * lanes * 8)
 
 
 @traced

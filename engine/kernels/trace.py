@@ -63,9 +63,6 @@ class Int:
     def at_most(self, other: Int | int) -> Int:
         return (self < other).choose(self, other)
 
-    def at_least(self, other: Int | int) -> Int:
-        return (self > other).choose(self, other)
-
     def walk(self, step: Int, count: int) -> Iterator[Int]:
         """Each address comes from the last. Else LLVM keeps every multiple of the step, and runs out of registers."""
         return accumulate([step] * (count - 1), lambda at, more: (at + more).opaque(), initial=self)

@@ -10,6 +10,7 @@ import ctypes
 import heapq
 import sys
 import time
+from collections import deque
 
 import numpy as np
 from znn.engine import ops
@@ -58,10 +59,17 @@ def item_seconds(network, shape, training, threads):
 
 
 def makespan(items, threads):
-    ends = [0.0] * threads
-    for seconds in items:
-        heapq.heapreplace(ends, ends[0] + seconds)
-    return max(ends) + BARRIER
+    """Each thread takes its own stretch from the front, and then the next threads' from the back."""
+    stretches = [deque() for _ in range(threads)]
+    for i, seconds in enumerate(items):
+        stretches[i * threads // len(items)].append(seconds)
+    ends = [(0.0, not stretch, thread) for thread, stretch in enumerate(stretches)]  # Owners get there first.
+    heapq.heapify(ends)
+    for _ in items:
+        end, _, thread = ends[0]
+        own, other = stretches[thread], next(filter(None, stretches[thread:] + stretches[:thread]))
+        heapq.heapreplace(ends, (end + (own.popleft() if own else other.pop()), False, thread))
+    return max(ends)[0] + BARRIER
 
 
 if __name__ == "__main__":

@@ -155,6 +155,15 @@ def test_outputs_that_end_in_half_a_vector(vectors, algorithm, vector_bytes):
     check((1, 12, 2, 5, 11), int(vectors * vector_bytes / 4), (1, 3, 3), settings)
 
 
+@pytest.mark.parametrize(("width", "taps", "vector_bytes"), [(7, 11, 64), (3, 9, 32), (9, 11, 32), (5, 27, 16)])
+def test_long_depthwise_kernels(width, taps, vector_bytes):
+    rng = np.random.default_rng(0)
+    image, w = rng.standard_normal((1, width, 2, 3, 45)), rng.standard_normal((1, width, 1, 2, taps))
+    y = ops.conv(ops.variable("x", image.shape), ops.constant(w), groups=width)
+    got = run({"y": y}, {"x": image}, Settings(algorithm="direct", vector_bytes=vector_bytes))["y"]
+    assert_close(got, reference.conv(image, w * np.eye(width)[..., None, None, None]))
+
+
 @pytest.mark.parametrize("widths", [(16, 24), (32, 8), (16, 16, 3)])
 def test_a_depthwise_convolution_of_a_concatenation(widths):
     rng = np.random.default_rng(0)

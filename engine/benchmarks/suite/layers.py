@@ -137,9 +137,8 @@ def _pass(case: Case, shape: tuple[int, ...], mode: str, settings: Settings) -> 
     leaves = [*inputs.values(), *(built.arrays[name] for name in case.network.weights)]
     gradients = vjp({y: ops.variable("dy", y.shape)}, leaves)
     forward, twins, kept = set(ordered([y])), dict[Node, Node](), dict[str, Node]()
-    forward |= {
-        x for x in ordered(gradients) if any(x.op.rides_on(x, host) for host in forward) and x.inputs[-1] in forward
-    }
+    known = [x for x in ordered(gradients) if forward.issuperset(x.inputs)]
+    forward.update([x for x in known if any(x.op.rides_on(x, host) for host in forward)])  # As the planner has it.
     for node in (node for node in ordered(gradients) if node not in forward):
         for x in node.inputs:
             if x in forward and x.inputs and x not in twins:
