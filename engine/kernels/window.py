@@ -11,7 +11,7 @@ from .sinks import Sink
 from .threads import Task
 from .trace import Cell, Code, Int, Vec, traced
 
-_MOST_UNROLLED = 64  # Taps times vectors.
+_MOST_UNROLLED, _MOST_LOADS = 27, 64  # Taps, and taps times vectors.
 _AHEAD = 2048  # bytes
 
 
@@ -98,5 +98,6 @@ def slide(
         job += [workspace.table(sources), workspace.hold(np.ascontiguousarray(values, vectors.dtype)), count]
     for array in (arrays[0], arrays[-1]):
         job += [address(array), *strides(array)]
-    code = window(vectors, tuple(sinks), span, taps if prod(taps) * vectors.count(span) <= _MOST_UNROLLED else None)
+    unrolls = prod(taps) <= min(_MOST_UNROLLED, _MOST_LOADS // vectors.count(span))
+    code = window(vectors, tuple(sinks), span, taps if unrolls else None)
     return produce(code, workspace.table(job), list(sinks.values()), workspace)
