@@ -84,6 +84,7 @@ def cases() -> dict[str, Case]:
         "sqrt": Case(lambda x: ops.sqrt(_positive(x))),
         "power": Case(lambda x: _positive(x) ** -0.75 + x**3),
         "leaky_relu": Case(partial(ops.leaky_relu, slope=0.1)),
+        "clip": Case(lambda x: ops.clip(x, -0.5, 0.8)),
         "prelu": Case(ops.leaky_relu, (X, CHANNEL)),
         "arithmetic": Case(lambda a, b, c: (a + b) * (a - c) / _positive(c), (X, CHANNEL, (2, 1, 3, 4, 5))),
         "maxout": Case(lambda a, b, c: ops.maximum(ops.maximum(a, b), c), (X, X, X)),

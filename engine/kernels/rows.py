@@ -24,11 +24,11 @@ from .trace import Code, Int
 _ROWS = record("z y x box_z box_y box_x boxes sinks sink_count producer job scratch scratch_step vector")
 _SINK = record("code table voxel scratch start n z y")  # It starts in a tensor, or else at an offset in the scratch.
 _SINK_BYTES = _SINK.itemsize
-# Bytes in a box. Each start costs a stall, so it fills part of level 2 cache, or of level 1 on its way to a sink.
-_LEAST_BOX, _NEAR_BOX, _FAR_BOX = 8 << 10, 48 << 10, 256 << 10
+# Bytes in a box. Each start costs a stall, so a box is a whole share of the work. But one that is passed over twice
+# stays in level 2 cache, or in level 1 on its way from a producer.
+_LEAST_BOX, _NEAR_BOX, _FAR_BOX = 16 << 10, 48 << 10, 256 << 10
 _COLUMN_SIDE, _COLUMN_BYTES = 16, 60 << 10  # The most planes and rows in a column, and bytes in each of its planes.
 _MOST_SUMMED = 128  # Turns of a loop that add up in single precision.
-_BOXES_WORTH_SHARING = 2
 
 
 @helper
@@ -93,10 +93,12 @@ def _as_one_row(sink: Sink) -> Sink | None:
     return replace(sink, shape=(*sink.shape[:2], 1, 1, prod(space)), arrays=arrays)
 
 
-def _box(sinks: Sequence[Sink], most: int, slots: int) -> tuple[int, int, int]:
+def _box(sinks: Sequence[Sink], produced: bool, slots: int) -> tuple[int, int, int]:
     (n, _, z, y, x), voxel = sinks[0].shape, sum(sink.voxel for sink in sinks)
-    share = n * z * y * x * voxel // slots // _BOXES_WORTH_SHARING
-    voxels = max(min(max(share, _LEAST_BOX), most) // voxel // 16 * 16, 8)
+    passes = sum(sink.stored // sink.walk().span for sink in sinks if not sink.plain) + produced
+    size = max(n * z * y * x * voxel // slots, _LEAST_BOX)
+    size = min(size, _NEAR_BOX if produced else _FAR_BOX) if passes > 1 else size
+    voxels = rounded(-(-size // voxel), 16)
     width = min(x, voxels, *(_MOST_SUMMED * sink.walk().pack for sink in sinks if sink.used_by("total")))
     return 1, min(y, voxels // width), width
 
@@ -106,7 +108,7 @@ def _column(sink: Sink, run: int, slots: int) -> tuple[int, int, int]:
     n, _, z, y, x = sink.shape
     width = min(x, run * max(_COLUMN_BYTES // 4 // (_COLUMN_SIDE * run * sink.voxel), 1))
     height = min(y, _COLUMN_SIDE, max(_COLUMN_BYTES // (width * sink.voxel), 1))
-    layers = -(-_BOXES_WORTH_SHARING * slots // (n * -(-y // height) * -(-x // width)))
+    layers = -(-2 * slots // (n * -(-y // height) * -(-x // width)))
     return min(-(-z // layers), _COLUMN_SIDE), height, width
 
 
@@ -119,10 +121,11 @@ def by_rows(sinks: Sequence[Sink], workspace: Workspace) -> list[Task]:
 def produce(producer: int, job: int, sinks: Sequence[Sink], workspace: Workspace, run: int = 0) -> list[Task]:
     """A producer that takes a `run` of voxels along x at a time is given columns."""
     n, _, z, y, x = sinks[0].shape
-    most = _NEAR_BOX if producer and not all(sink.plain for sink in sinks) else _FAR_BOX
-    box_z, box_y, box_x = _column(sinks[0], run, workspace.slots) if run else _box(sinks, most, workspace.slots)
+    box_z, box_y, box_x = (
+        _column(sinks[0], run, workspace.slots) if run else _box(sinks, bool(producer), workspace.slots)
+    )
     boxes = n * -(-z // box_z) * -(-y // box_y) * -(-x // box_x)
-    items = min(-(-boxes // _BOXES_WORTH_SHARING), workspace.slots)
+    items = min(boxes, workspace.slots)
     table, finish, step = list[Sequence[int]](), list[Task](), 0
     for sink in sinks:
         code, own, tasks = (0, 0, []) if sink.plain else sink.bind(workspace, items)

@@ -8,6 +8,7 @@ from .normalization import batch_norm, frozen_norm, group_norm, lrn
 from .pointwise import (
     absolute,
     broadcast,
+    clip,
     elu,
     exp,
     leaky_relu,
@@ -36,6 +37,7 @@ __all__ = [
     "average_pool",
     "batch_norm",
     "broadcast",
+    "clip",
     "concat",
     "constant",
     "conv",

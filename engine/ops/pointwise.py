@@ -105,6 +105,15 @@ def minimum(a: Node | float, b: Node | float) -> Node:
     return -maximum(-a, -b)
 
 
+clip = define(  # Its ends get no gradient.
+    "clip",
+    lambda x, low, high: (raised := low.select(">", x, low, x)).select(">", high, high, raised),
+    lambda d, y, x, low, high: where_greater(low, x, 0, where_greater(x, high, 0, d)),
+    None,
+    None,
+)
+
+
 def absolute(x: Node) -> Node:
     return where_greater(0, x, -x, x)
 

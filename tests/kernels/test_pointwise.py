@@ -19,6 +19,7 @@ FUNCTIONS = {
     "leaky_relu": (lambda x: ops.leaky_relu(x, 0.1), lambda x: np.where(x > 0, x, 0.1 * x)),
     "elu": (lambda x: ops.elu(x, 2), lambda x: np.where(x > 0, x, 2 * np.expm1(x))),
     "negative elu": (lambda x: ops.elu(x, -2), lambda x: np.where(x > 0, x, -2 * np.expm1(x))),
+    "clip": (lambda x: ops.clip(x, -0.5, 6), lambda x: x.clip(-0.5, 6)),
     "soft_sign": (ops.soft_sign, lambda x: x / (1 + abs(x))),
 }
 WIDTHS = [("float32", 16), ("float32", 32), ("float32", 64), ("float64", None)]

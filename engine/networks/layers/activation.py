@@ -24,7 +24,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Node], tuple[float, ...]]] = {
     "sigmoid": (ops.sigmoid, ()),
     "soft_sign": (ops.soft_sign, ()),
     "softplus": (ops.softplus, ()),
-    "clip": (lambda x, low, high: ops.minimum(ops.maximum(x, low), high), (0, 1)),
+    "clip": (ops.clip, (0, 1)),
     "softmax": (ops.softmax, ()),
 }
 
