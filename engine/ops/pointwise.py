@@ -101,10 +101,6 @@ maximum = define(  # A tie's gradient goes to the first.
 )
 
 
-def minimum(a: Node | float, b: Node | float) -> Node:
-    return -maximum(-a, -b)
-
-
 clip = define(  # Its ends get no gradient.
     "clip",
     lambda x, low, high: (raised := low.select(">", x, low, x)).select(">", high, high, raised),
