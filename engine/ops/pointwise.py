@@ -134,5 +134,5 @@ def leaky_relu(x: Node, slope: Node | float) -> Node:
 
 
 def elu(x: Node, alpha: float = 1.0) -> Node:
-    """So does a positive alpha."""
+    """A positive alpha keeps the sign, so its derivative needs only the output."""
     return _elu(x, alpha) if alpha > 0 else where_greater(x, 0, x, _elu(x, 1) * alpha)

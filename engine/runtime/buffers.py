@@ -31,7 +31,7 @@ def lifetimes(
     buffers = {node: Buffer(size(node), -1, end if node in carried else last.get(node, -1)) for node in feeds}
     for i, group in enumerate(fusion.groups):
         spent = [x for x in _spendable(fusion, group) if x in buffers and x not in carried and last[x] == i]
-        for node in (node for each in group.with_riders() for node in each.nodes()):
+        for node in group.all_nodes():
             if node not in last or node in elsewhere:
                 continue
             if node in carried:

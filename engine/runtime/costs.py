@@ -62,9 +62,8 @@ def _direct_groups(problem: Problem) -> Iterator[tuple[int, ...]]:
         return -(-groups // -(-groups // most))
 
     tiles = (map(even, problem.stencils, problem.out[2:], shape) for shape in DIRECT_TILES)
-    return (
-        (z, y, x + x % 2 * (problem.parts == (1,) or problem.gradient)) for z, y, x in tiles
-    )  # So that products can take rows in pairs.
+    pairs = problem.parts == (1,) or problem.gradient  # Whether products take rows in pairs.
+    return ((z, y, x + x % 2 * pairs) for z, y, x in tiles)
 
 
 def blocks(one: Schedule) -> Iterator[Schedule]:

@@ -31,6 +31,10 @@ class Group:
     def with_riders(self) -> list["Group"]:
         return [self, self.rider] if self.rider else [self]
 
+    def all_nodes(self) -> list[Node]:
+        """Its own and its rider's."""
+        return [node for each in self.with_riders() for node in each.nodes()]
+
 
 class Fusion:
     """`groups` are in running order. `views` take no memory: they are slices, and concatenations left in parts."""
@@ -64,8 +68,7 @@ class Fusion:
 
     def reads(self, group: Group) -> set[Node]:
         """The stored nodes that a group reads."""
-        nodes = [node for each in group.with_riders() for node in each.nodes()]
-        inputs = [x for node in nodes for x in node.inputs if self.home.get(x) is not self.home[node]]
+        inputs = [x for node in group.all_nodes() for x in node.inputs if self.home.get(x) is not self.home[node]]
         return {source for x in inputs for source in self.sources(x)}
 
     def _same_loop(self, node: Node, x: Node) -> bool:

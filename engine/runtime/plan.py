@@ -58,11 +58,12 @@ class Plan:
         every = [*(Group(node, self.regions[node]) for node in self.feeds), *self.groups]
         self.buffers = self._buffers(None)
         self.arena_bytes = self.unsliced_bytes = place(self.buffers.values())
-        self.steps, self._depths = [Step({group: group.region for group in every})], dict[Node, int]()
-        if slabs := self._slabs(every):
-            buffers = self._buffers(slabs)
-            if (size := place(buffers.values())) < self.unsliced_bytes:
-                self.steps, self._depths, self.buffers, self.arena_bytes = slabs.steps, slabs.depths, buffers, size
+        slabs = self._slabs(every)
+        self.steps = slabs.steps if slabs else [Step({group: group.region for group in every})]
+        self._depths = slabs.depths if slabs else {}
+        if slabs:
+            self.buffers = self._buffers(slabs)
+            self.arena_bytes = place(self.buffers.values())
         self._run: Run | None = None
 
     def _buffers(self, slabs: Slabs | None) -> dict[Node, Buffer]:
@@ -72,12 +73,13 @@ class Plan:
         return lifetimes(self.fusion, self.feeds, self.outputs, size, self.targets, slabs.carried if slabs else ())
 
     def _slabs(self, groups: Sequence[Group]) -> Slabs | None:
-        """If the tensors are large, and the outputs can be made a few planes at a time."""
+        """If the tensors are large, the outputs can be made a few planes at a time, and that takes less memory."""
         small = self.unsliced_bytes <= self.program.settings.unsliced
         sums = any(isinstance(node.op, Total | WeightGradient) for node in self.fusion.home)
         if small or sums or len({self.regions[x][2] for x in self.outputs}) > 1:
             return None
-        return Slabs(groups, self.fusion, self.outputs, self._thickness())
+        slabs = Slabs(groups, self.fusion, self.outputs, self._thickness())
+        return slabs if place(self._buffers(slabs).values()) < self.unsliced_bytes else None
 
     def _thickness(self) -> int:
         """Of a slab of the output, such that it is worth a step and every convolution gets a layer of usual tiles."""

@@ -30,7 +30,7 @@ class Slabs:
 
     def __init__(self, groups: Sequence[Group], fusion: Fusion, outputs: Sequence[Node], thickness: int) -> None:
         self._groups, self._fusion, self._outputs = groups, fusion, outputs
-        self._home = {node: group for group in groups for each in group.with_riders() for node in each.nodes()}
+        self._home = {node: group for group in groups for node in group.all_nodes()}
         self.steps = list(self._steps(thickness))
         self.depths: dict[Node, int] = {}  # The planes that each tensor has room for.
         self.carried: set[Node] = set()
