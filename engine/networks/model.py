@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -16,6 +16,7 @@ from ..errors import InputError
 from .checked_hdf5 import WANTED, member, read_array, read_hdf5, stored_arrays, write_array, write_hdf5
 from .geometry import MAX_FIELD
 from .network import Network
+from .steps import AppendLabels, Resample, ResampleBack, SlidingWindow, Step, ToLabels
 
 FORMAT = "znn-model"
 VERSION = 2
@@ -26,6 +27,10 @@ FIRST_KEYS = (
     "details",
 )  # fmt: skip
 """The settings that every file holds. Journals and results store a digest of them, in this order: never change it."""
+MAX_STEPS = 1000
+MAX_FOLDS = 100
+MAX_STAGES = 4
+_WITH_ARRAYS = ("network", "folds", "previous")  # The fields that are not plain data.
 _FORMAT_1_TASKS = ("classes", "affinities", "values")
 _ZYX = Field(min_length=3, max_length=3)
 _Whole = Annotated[int, Field(ge=-(2**63), lt=2**64)]
@@ -56,13 +61,26 @@ class Model:
     # Along each of z, y and x: channel c of a mirrored volume's result is ± channel |n| - 1 of the mirrored
     # result, where n is entry c. A z,y,x vector has (1, -2, 3) along y. None for an axis that must not be mirrored.
     mirrors: Annotated[tuple[tuple[int, ...] | None, ...], _ZYX] | None = None
+    before: tuple[Step, ...] = ()  # What is done to a volume, in order, after the rule `normalize` if there is one.
+    after: tuple[Step, ...] = ()  # What is done to the network's output, once its patches and folds are averaged.
+    window: SlidingWindow | None = None  # If set, the network runs on patches of size `patch`, whatever its layers.
+    folds: tuple[Network, ...] = ()  # Further networks with the same layers. Their outputs are averaged with its own.
+    previous: "Model | None" = None  # The stage before it in a cascade, whose labels the step `AppendLabels` takes.
+
+    @property
+    def image_channels(self) -> int:
+        """The number of channels that a volume must have."""
+        appended = sum(len(step.values) for step in self.before if isinstance(step, AppendLabels))
+        return self.network.input_channels - appended
 
     @property
     def version(self) -> int:
         """The format of its file.
 
-        Readers of format 1 lack `mirrors`, the rule `structure`, some settings of `segment` and all but three tasks.
+        Readers of format 1 lack steps, `mirrors`, the rule `structure`, some settings of `segment` and most tasks.
         """
+        if self.before or self.after or self.window or self.folds or self.previous:
+            return 2
         if self.task not in (None, *_FORMAT_1_TASKS) or "structure" in (self.normalize or ""):
             return 2
         if any(map(self.segmentation.get, ("smoothing", "split") if self.task == "classes" else ("overlap",))):
@@ -71,8 +89,30 @@ class Model:
         return 1 if all(turn and tuple(turn) == unchanged for turn in self.mirrors or ()) else 2
 
     def describe(self) -> dict[str, Any]:
-        """Return all but the network, as plain data for `restore`."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "network"}
+        """Return all but the networks, as plain data for `restore`."""
+        settings = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _WITH_ARRAYS}
+        steps = {place: [step.describe() for step in settings[place]] for place in ("before", "after")}
+        return settings | steps | {"window": self.window and asdict(self.window)}
+
+    def check_steps(self) -> None:
+        """Raise InputError unless the steps suit their places, one another and the network."""
+        for place, channels in (("before", self.image_channels), ("after", self.network.output_channels)):
+            for step in getattr(self, place):
+                try:
+                    if place not in step.places or (isinstance(step, ToLabels) and step is not self.after[-1]):
+                        raise ValueError("it cannot stand there")
+                    channels = step.channels_after(channels)
+                except ValueError as error:
+                    raise InputError(f"The model's step '{step.type}' {place} the network is wrong: {error}.") from None
+        kinds = [type(step) for step in (*self.before, *self.after)]
+        if not kinds.count(Resample) == kinds.count(ResampleBack) <= 1:
+            raise InputError("A model may have one step 'resample', and must then have one 'resample_back'.")
+        if kinds.count(AppendLabels) != bool(self.previous) or self.image_channels < 1:
+            raise InputError("A cascade needs a previous stage, one step 'append_labels' and input channels for it.")
+        if (self.folds and not self.window) or (self.window and not self.patch):
+            raise InputError("A model with folds needs a 'window', and one with a 'window' needs a 'patch'.")
+        if self.previous:
+            self.previous.check_steps()
 
     @staticmethod
     def restore(network: Network, description: Mapping[str, Any]) -> "Model":
@@ -80,11 +120,14 @@ class Model:
 
         Each setting is checked against its field's type, and other keys are passed over.
         """
-        kinds: dict[str, Any] = {f.name: f.type for f in fields(Model) if f.name != "network"}
+        kinds: dict[str, Any] = {f.name: f.type for f in fields(Model) if f.name not in _WITH_ARRAYS}
+        kinds["before"] = kinds["after"] = Annotated[tuple[dict[str, Any], ...], Field(max_length=MAX_STEPS)]
         settings = {}
         for key in kinds.keys() & description.keys():
             try:
                 settings[key] = _adapter(kinds[key]).validate_python(description[key])
+                if key in ("before", "after"):
+                    settings[key] = tuple(map(Step.restore, settings[key]))
             except ValidationError as error:
                 raise _damaged(key, error) from error
         if settings.get("intensities") and not settings["intensities"].keys() >= {"mean", "std"}:
@@ -103,17 +146,18 @@ class Model:
         later = sorted(key for key in settings if key not in FIRST_KEYS and settings[key] != defaults[key])
         identity = {key: settings[key] for key in (*FIRST_KEYS, *later)}
         digest = sha256(to_json(identity | {"network": self.network.describe()}))
-        for array in self.network.arrays.values():
-            digest.update(array.data)
+        for network in (self.network, *self.folds):
+            for array in network.arrays.values():
+                digest.update(array.data)
+        if self.previous:
+            digest.update(self.previous.fingerprint().encode())
         return digest.hexdigest()
 
     def save(self, path: str | Path, state: Mapping[str, Any] | None = None) -> None:
         """Replace `path` atomically. A checkpoint's `state` holds arrays and plain data, for `load_state`."""
         with write_hdf5(path) as file:
             file.attrs.update(format=FORMAT, version=self.version)
-            _write(
-                file, "header", self.describe() | {"network": self.network.describe()}, "arrays", self.network.arrays
-            )
+            _write_stage(file, self)
             if state:
                 arrays = {key: value for key, value in state.items() if isinstance(value, np.ndarray)}
                 _write(file, "state_header", {key: state[key] for key in state if key not in arrays}, "state", arrays)
@@ -129,14 +173,9 @@ class Model:
                 raise InputError(
                     f"It has format {file.attrs['version']}, and this znn reads up to {VERSION}. Upgrade znn."
                 )
-            if member(file, "header").nbytes > MAX_HEADER_BYTES:
-                raise InputError(f"Its header is over the limit of {MAX_HEADER_BYTES:,} bytes.")
-            header = json.loads(read_array(file["header"]).item())
-            if (lost := set(FIRST_KEYS) - header.keys()) and header.keys() - {each.name for each in fields(Model)}:
-                raise ValueError(f"the key '{min(lost)}' is garbled")
-            network = Network.restore(header["network"], stored_arrays(member(file, "arrays")))
-            _check_types(network)
-            return Model.restore(network, header)
+            model = _read_stage(file, MAX_STAGES)
+            model.check_steps()
+            return model
 
 
 def load_state(path: str | Path, arrays: bool = True) -> dict[str, Any]:
@@ -164,11 +203,41 @@ def _adapter(kind: Any) -> TypeAdapter:
     return TypeAdapter(kind)
 
 
+def _write_stage(group: h5py.Group, model: Model) -> None:
+    """Write a model into a group, and the previous stage of its cascade into a group within that."""
+    header = model.describe() | {"network": model.network.describe(), "folds": len(model.folds)}
+    _write(group, "header", header | {"previous": bool(model.previous)}, "arrays", model.network.arrays)
+    for number, fold in enumerate(model.folds, 1):
+        _write_arrays(group, f"fold_{number}", fold.arrays)
+    if model.previous:
+        _write_stage(group.create_group("previous"), model.previous)
+
+
+def _read_stage(group: h5py.Group, stages: int) -> Model:
+    """Read what `_write_stage` wrote: a cascade of at most so many `stages`."""
+    if member(group, "header").nbytes > MAX_HEADER_BYTES:
+        raise InputError(f"Its header is over the limit of {MAX_HEADER_BYTES:,} bytes.")
+    header = json.loads(read_array(group["header"]).item())
+    if (lost := set(FIRST_KEYS) - header.keys()) and header.keys() - {each.name for each in fields(Model)}:
+        raise ValueError(f"the key '{min(lost)}' is garbled")
+    if header.get("folds", 0) >= MAX_FOLDS or (header.get("previous") and stages == 1):
+        raise InputError(f"It is over the limit of {MAX_FOLDS} folds, or that of {MAX_STAGES} stages.")
+    names = ["arrays", *(f"fold_{number + 1}" for number in range(header.get("folds", 0)))]
+    network, *folds = (Network.restore(header["network"], stored_arrays(member(group, name))) for name in names)
+    _check_types(network)
+    previous = _read_stage(member(group, "previous"), stages - 1) if header.get("previous") else None
+    return replace(Model.restore(network, header), folds=tuple(folds), previous=previous)
+
+
 def _write(
-    file: h5py.File, header: str, plain: Mapping[str, Any], group: str, arrays: Mapping[str, np.ndarray]
+    parent: h5py.Group, header: str, plain: Mapping[str, Any], group: str, arrays: Mapping[str, np.ndarray]
 ) -> None:
-    write_array(file, header, np.bytes_(to_json(plain)))
-    datasets = file.create_group(group)
+    write_array(parent, header, np.bytes_(to_json(plain)))
+    _write_arrays(parent, group, arrays)
+
+
+def _write_arrays(parent: h5py.Group, group: str, arrays: Mapping[str, np.ndarray]) -> None:
+    datasets = parent.create_group(group)
     for name, array in arrays.items():
         write_array(datasets, name, array)
 

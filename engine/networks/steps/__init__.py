@@ -1,0 +1,30 @@
+"""The steps that a model carries before and after its network (pre- and post-processing), as plain data.
+
+Each kind is one frozen dataclass, which `Step` registers by its `type`. `engine/inference/steps` runs them block by
+block. A new step of arithmetic is one more subclass of `ArithmeticStep`, and needs nothing there.
+"""
+
+from .arithmetic import ArithmeticStep, Clip, Measured, Scale, ScaleRange, Sigmoid, Softmax, Standardize
+from .base import Step
+from .labels import AppendLabels, ToLabels
+from .spatial import CropToNonzero, Reorient, Resample, ResampleBack
+from .window import SlidingWindow
+
+__all__ = [
+    "AppendLabels",
+    "ArithmeticStep",
+    "Clip",
+    "CropToNonzero",
+    "Measured",
+    "Reorient",
+    "Resample",
+    "ResampleBack",
+    "Scale",
+    "ScaleRange",
+    "Sigmoid",
+    "SlidingWindow",
+    "Softmax",
+    "Standardize",
+    "Step",
+    "ToLabels",
+]
