@@ -11,9 +11,9 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 # Each part may import those before it.
-ORDER = ["errors", "base", "kernels", "ops", "graph", "runtime", "networks", "datasets", "parallel", "segmentation"]
-ORDER += ["metrics", "pictures", "tasks", "inference", "training", "legacy", "checking", "commands", "benchmarks"]
-ORDER += ["engine", "cli"]
+ORDER = ["errors", "base", "kernels", "ops", "graph", "runtime", "networks", "torch_backend", "datasets", "parallel"]
+ORDER += ["segmentation", "metrics", "pictures", "tasks", "inference", "training", "legacy", "checking", "commands"]
+ORDER += ["benchmarks", "engine", "cli"]
 FOR_DATASETS = ("znn.datasets", "znn.engine.base", "znn.engine.errors", "znn.engine.kernels.compiler")
 
 
