@@ -16,9 +16,10 @@ def locate(source: Any, folder: Path) -> Any:
         return [locate(item, folder) for item in source]
     if not isinstance(source, str | Path):
         return source
-    parts = (folder / os.path.expanduser(source)).absolute().parts
+    parts = Path(folder, os.path.expanduser(source)).absolute().parts
     last = max((place for place, part in enumerate(parts) if part == ".."), default=0)
-    return str(Path(*parts[: last + 1]).resolve().joinpath(*parts[last + 1 :]))  # `link/..` is the target's parent.
+    path = Path(*parts[: last + 1]).resolve().joinpath(*parts[last + 1 :])  # `link/..` is the target's parent.
+    return path.as_posix()  # Windows takes slashes too, and a dataset's name needs them.
 
 
 def pair(images: Any, labels: Any, masks: Any, offsets: Any) -> list[dict[str, Any]]:

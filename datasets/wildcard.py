@@ -5,6 +5,7 @@ import re
 from os import PathLike, fspath
 from pathlib import Path
 
+from ..engine.base.files import WINDOWS
 from ..engine.errors import InputError
 from .formats import dataset_names, split_address
 
@@ -23,7 +24,8 @@ def expand(address: str | PathLike) -> dict[str, str]:
         names = {file: dataset_names(Path(file)) if "*" in dataset else [dataset] for file in found}
         found = [f"{file}:/{name}" for file in found for name in names[file]]
     pattern = "([^/]*)".join(map(re.escape, (f"{path}:/{dataset}" if dataset else str(path)).split("*")))
-    matches = [match for each in found if (match := re.fullmatch(pattern, each))]
+    case = re.IGNORECASE if WINDOWS and "*" not in (dataset or "") else re.NOFLAG  # As Windows compares file names.
+    matches = [match for each in found if (match := re.fullmatch(pattern, each, case))]
     volumes = {"_".join(match.groups()): match.string for match in matches}
     if not volumes:
         raise InputError(f"No volume matches {address}. Check the pattern.")

@@ -1,5 +1,6 @@
 """Holding HDF5 files open for reading."""
 
+import errno
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,7 @@ from weakref import WeakSet
 import h5py
 import numpy as np
 
-from ...engine.base.files import NO_FLOCK
+from ...engine.base.files import LOCK_VIOLATION, NO_FLOCK
 
 
 def open_hdf5(path: Path, **options: Any) -> h5py.File:
@@ -17,6 +18,8 @@ def open_hdf5(path: Path, **options: Any) -> h5py.File:
     try:
         return h5py.File(path, "r", **options)
     except OSError as error:
+        if f"GetLastError() = {LOCK_VIOLATION})" in str(error):  # On Windows, the library sets no error number.
+            raise BlockingIOError(errno.EAGAIN, str(error)) from error
         # A file that this process already has open without the lock can only be opened that way again.
         if error.errno not in NO_FLOCK and "locking flag values don't match" not in str(error):
             raise

@@ -72,5 +72,6 @@ class Mapped:
                 )
             else:
                 target[...] = source
-                pages.madvise(mmap.MADV_DONTNEED)
+                if hasattr(mmap, "MADV_DONTNEED"):  # Windows takes the pages back when it needs them, or at the end.
+                    pages.madvise(mmap.MADV_DONTNEED)
         return result

@@ -1,6 +1,5 @@
 """The pages of a TIFF series that is compressed or scattered. Only the strips or tiles in a box are decoded."""
 
-import os
 from itertools import product
 from math import prod
 from operator import add
@@ -73,7 +72,8 @@ class Pages:
                     number = number * count + start // side
                 offset, size = page.dataoffsets[number], page.databytecounts[number]
                 if offset and size:
-                    packed = os.pread(file.fileno(), size, offset)
+                    file.seek(offset)
+                    packed = file.read(size)
                     segment = key.decode(packed, number, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0]
                     out[target] = segment[None][source]
                 else:

@@ -1,21 +1,21 @@
 """HDF5 results: a file of their own, or a dataset that joins the others in a file."""
 
-import fcntl
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import h5py
 
-from ...engine.base.files import NO_FLOCK, replace_file, require_space
+from ...engine.base.files import WINDOWS, replace_file, require_space
+from ...engine.base.locks import lock_as_hdf5_does
 from ...engine.errors import InputError
 from ..formats.handles import open_hdf5, release_arrays
 from ..formats.hdf5 import read_attributes
 from ..formats.stored import reading
 from .hdf5_blocks import Hdf5Blocks
-from .hdf5_edit import CannotEditInPlace, InPlaceEdit, end_of_data, redo
+from .hdf5_edit import CAN_EDIT_IN_PLACE, CannotEditInPlace, InPlaceEdit, end_of_data, redo
 
 _WORTH_COPYING = 3  # A file of up to this many times the result's size gains it on a copy, and a larger one in place.
 _REDO_LOG = "redo"  # In `OUT.partial`, where the writer of any dataset of the file finds it.
@@ -51,7 +51,7 @@ class Hdf5Writer(Hdf5Blocks):
         is_in_place = self._suits_editing(kept) and (self.target.stat().st_nlink > 1 or not self._has_readers())
         with self.target.open("r+b") as held:
             with reading(str(self.target)):
-                _flock(held, fcntl.LOCK_SH)
+                lock_as_hdf5_does(held)
             if is_in_place:
                 with suppress(CannotEditInPlace):
                     self._add(held.fileno(), end_of_data(held.fileno())).commit(self.folder.with_name(_REDO_LOG))
@@ -61,6 +61,8 @@ class Hdf5Writer(Hdf5Blocks):
             try:
                 with merged.open("r+b") as copy:
                     self._add(copy.fileno(), 0)
+                if WINDOWS:
+                    held.close()
                 replace_file(merged, self.target)
             finally:
                 merged.unlink(missing_ok=True)
@@ -71,7 +73,8 @@ class Hdf5Writer(Hdf5Blocks):
 
     def _suits_editing(self, kept: int) -> bool:
         """Tell whether a file of `kept` bytes is better edited in place than copied."""
-        return kept > _WORTH_COPYING * self.layout.wanted_bytes or (kept > 0 and self.target.stat().st_nlink > 1)
+        is_large = kept > _WORTH_COPYING * self.layout.wanted_bytes
+        return CAN_EDIT_IN_PLACE and (is_large or (kept > 0 and self.target.stat().st_nlink > 1))
 
     def _add(self, handle: int, kept: int) -> InPlaceEdit:
         """Copy the result into an open HDF5 file. Changes to its first `kept` bytes wait for the edit's `commit`."""
@@ -96,7 +99,7 @@ class Hdf5Writer(Hdf5Blocks):
                 return True
         try:
             with self.target.open("r+b") as held:
-                _flock(held, fcntl.LOCK_EX)
+                lock_as_hdf5_does(held, exclusive=True)
         except BlockingIOError:
             return True
         return False
@@ -105,7 +108,7 @@ class Hdf5Writer(Hdf5Blocks):
     def _target(self) -> Iterator[h5py.File]:
         """Open the existing file for reading, unless something has it open for writing."""
         with reading(str(self.target)), self.target.open("rb") as held:
-            _flock(held, fcntl.LOCK_SH)
+            lock_as_hdf5_does(held)
             if not h5py.is_hdf5(self.target):
                 raise InputError(f"{self.target} exists, and is not an HDF5 file. Remove it or choose another output.")
             file = open_hdf5(self.target)
@@ -122,12 +125,3 @@ class Hdf5Writer(Hdf5Blocks):
         with self._target() as file:
             is_alone = len(file) <= 1 and set(file) <= {self.dataset} and not file.attrs and not file.userblock_size
         return 0 if is_alone else self.target.stat().st_size
-
-
-def _flock(file: IO[bytes], kind: int) -> None:
-    """Take the lock that the HDF5 library takes, shared for reading and exclusive for writing, where there is one."""
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except OSError as error:
-        if error.errno not in NO_FLOCK:
-            raise

@@ -20,7 +20,7 @@ from ...engine.base.files import sync
 from ...engine.base.pool import run_in_threads
 from ..box import Box, Triple
 from ..formats.hdf5 import read_attributes
-from .disk import DISK_THREADS, PAGE, opened, pages, write_at
+from .disk import DISK_THREADS, PAGE, opened, pages, read_at, read_into, write_at
 from .metadata import hdf5_attributes
 from .writer import Piece, Writer
 
@@ -79,7 +79,7 @@ class Hdf5Blocks(Writer):
         checksum = crc32(str(self.scratch.stat().st_size).encode())
         with self.scratch.open("rb") as file:
             for start, stop in spans:
-                checksum = crc32(os.pread(file.fileno(), stop - start, start), checksum)
+                checksum = crc32(read_at(file.fileno(), stop - start, start), checksum)
         return checksum
 
     def chunk_shape(self) -> Triple:
@@ -92,9 +92,9 @@ class Hdf5Blocks(Writer):
             part, size = cell.intersect(box), cell.size * self.layout.dtype.itemsize
             data = pages(size)[: size + -size % self._unit]
             if part != cell.intersect(self.layout.wanted):
-                os.preadv(handle, [data.data], place)
+                read_into(handle, data.data, place)
             elif size < len(data):  # The rest of the chunk's last page may be the library's.
-                os.preadv(handle, [data[-PAGE:].data], place + len(data) - PAGE)
+                read_into(handle, data[-PAGE:].data, place + len(data) - PAGE)
             chunk = data[:size].view(self.layout.dtype).reshape(cell.shape)
             if part == cell.intersect(self.layout.wanted) != cell:
                 chunk[...] = 0
@@ -114,7 +114,7 @@ class Hdf5Blocks(Writer):
             start = place + (part.start[0] - cell.start[0]) * prod(cell.shape[1:]) * self.layout.dtype.itemsize
             skipped, size = start % PAGE, sections.size * self.layout.dtype.itemsize
             data = pages(skipped + size)
-            os.preadv(handle, [data.data], start - skipped)
+            read_into(handle, data.data, start - skipped)
             stored = data[skipped : skipped + size].view(voxels.dtype).reshape(sections.shape)
             voxels[channels.index(channel), *part.relative_to(box).slices] = stored[part.relative_to(sections).slices]
 

@@ -3,6 +3,7 @@
 HDF5 has no journal, so the library gets an `InPlaceEdit` for a file. What it writes past the end of the old data
 goes to the disk at once, where readers never look. The few sectors that it changes before that are held back. They
 are then saved in a redo log, and copied into the file by one system call, which a kill does not cut short.
+Windows has no such call, so there the edit is made on a copy of the file.
 """
 
 import io
@@ -14,9 +15,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from ...engine.base.files import write_atomically
-from .disk import write_at
+from ...engine.base.files import sync_descriptor, write_atomically
+from .disk import read_at, write_at
 
+CAN_EDIT_IN_PLACE = hasattr(os, "preadv")
 _SECTOR = 512  # A disk writes this many bytes whole or not at all.
 _MOST_SECTORS = 1024  # One system call fills no more buffers than this.
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -45,7 +47,7 @@ class InPlaceEdit(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         view = memoryview(buffer).cast("B")
-        view[:] = os.pread(self._handle, len(view), self._place).ljust(len(view), b"\0")
+        view[:] = read_at(self._handle, len(view), self._place).ljust(len(view), b"\0")
         for start, inside, given in self._spans(len(view) if self._error else min(len(view), self._room_kept)):
             if start in self._sectors:
                 view[given] = self._sectors[start][inside]
@@ -66,7 +68,7 @@ class InPlaceEdit(io.RawIOBase):
             held = len(view) if len(view) <= _LARGEST_METADATA else 0
         for start, inside, given in self._spans(held):
             if start not in self._sectors:
-                self._sectors[start] = bytearray(os.pread(self._handle, _SECTOR, start).ljust(_SECTOR, b"\0"))
+                self._sectors[start] = bytearray(read_at(self._handle, _SECTOR, start).ljust(_SECTOR, b"\0"))
             self._sectors[start][inside] = view[given]
         self._place += len(view)
         self._size = max(self._size, self._place)
@@ -85,10 +87,10 @@ class InPlaceEdit(io.RawIOBase):
 
     def commit(self, log: Path) -> None:
         """Make the changes that were held back. The redo `log` is only left if that is interrupted."""
-        old = {start: os.pread(self._handle, min(_SECTOR, self._kept - start), start) for start in self._sectors}
+        old = {start: read_at(self._handle, min(_SECTOR, self._kept - start), start) for start in self._sectors}
         new = {start: bytes(self._sectors[start][: len(sector)]) for start, sector in old.items()}
         starts = [start for start in sorted(old) if new[start] != old[start]]
-        os.fsync(self._handle)
+        sync_descriptor(self._handle)
         header = json.dumps({"size": self._size, "sectors": [(start, len(old[start])) for start in starts]}).encode()
         before, after = (b"".join(sectors[start] for start in starts) for sectors in (old, new))
         with ExitStack() as stack:
@@ -107,7 +109,7 @@ class InPlaceEdit(io.RawIOBase):
                 if os.preadv(source, places, len(header) + 1 + offset) != len(before):
                     raise OSError("the file system took only part of a change")
             pages.flush()
-        os.fsync(self._handle)
+        sync_descriptor(self._handle)
         log.unlink()
 
     @property
@@ -126,7 +128,7 @@ class InPlaceEdit(io.RawIOBase):
 def end_of_data(handle: int) -> int:
     """Return the End of File Address in an HDF5 file's superblock. What lies past it, as after a kill, is unused."""
     start = 0
-    while (superblock := os.pread(handle, 128, start)) and not superblock.startswith(_SIGNATURE):
+    while (superblock := read_at(handle, 128, start)) and not superblock.startswith(_SIGNATURE):
         start = max(2 * start, 512)  # A user block comes first.
     version = superblock[8]
     width, addresses = (superblock[13], 24 + 4 * version) if version < 2 else (superblock[9], 12)
@@ -142,10 +144,10 @@ def redo(path: Path, log: Path) -> None:
         line, _, content = log.read_bytes().partition(b"\n")
         header, handle = json.loads(line), file.fileno()
         before, after = io.BytesIO(content), io.BytesIO(content[len(content) // 2 :])
-        sectors = [(at, os.pread(handle, n, at), before.read(n), after.read(n)) for at, n in header["sectors"]]
+        sectors = [(at, read_at(handle, n, at), before.read(n), after.read(n)) for at, n in header["sectors"]]
         is_ours = path.stat().st_size == header["size"] and all(now in known for _, now, *known in sectors)
         if is_ours and any(now == new for _, now, _, new in sectors):
             for start, _, _, new in sectors:
-                os.pwrite(handle, new, start)
-            os.fsync(handle)
+                write_at(handle, memoryview(new), start)
+            sync_descriptor(handle)
     log.unlink()

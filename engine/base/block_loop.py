@@ -42,7 +42,7 @@ def run_blocks(
     """
     pending = [block for block in blocks if block not in finished]
     total, left = (sum(block.size for block in each) for each in (blocks, pending))
-    results, left_at_start, began = {}, left, time.monotonic()
+    results, left_at_start, began = {}, left, time.perf_counter()
     if title and pending:
         advance(title, total - left, total)
     with closing(map_unordered(work, pending)) as arriving:
@@ -51,7 +51,7 @@ def run_blocks(
             results[block] = result
             left -= block.size
             if title:
-                rate = (left_at_start - left) / (time.monotonic() - began)
+                rate = (left_at_start - left) / (time.perf_counter() - began)
                 detail = f"{rate / 1e6:.3g} million voxels/s, {timedelta(seconds=round(left / rate))} left"
                 advance(title, total - left, total, detail)
     return results

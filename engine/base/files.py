@@ -3,6 +3,8 @@
 import errno
 import os
 import shutil
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +13,9 @@ from ..errors import InputError
 
 # What `flock` gives on Lustre mounted without it, on NFS without its lock daemon, on some SMB mounts, and on Cray DVS.
 NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, 524)
+LOCK_VIOLATION = 33  # The error code by which Windows tells that another handle holds a lock.
+WINDOWS = sys.platform == "win32"  # There, a file cannot be renamed, replaced or removed while it is open.
+_RENAME_PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 2.0)  # Seconds.
 
 
 def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:
@@ -22,7 +27,8 @@ def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:
                 copy_permissions(target, draft)
             file.write(content)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Check the folder and its free space.") from error
+        remedy = "Check the folder and its free space" if error.errno else "Mend that and repeat the command"
+        raise InputError(f"Cannot write {path}: {error.strerror or error}. {remedy}.") from error
 
 
 @contextmanager
@@ -35,10 +41,26 @@ def drafting(target: Path, durable: bool = True) -> Iterator[Path]:
     draft = target.with_name(f".{target.name}.{os.urandom(6).hex()}.part")
     try:
         yield draft
-        (replace_file if durable else Path.replace)(draft, target)
+        (replace_file if durable else rename)(draft, target)
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def rename(source: Path, target: Path) -> None:
+    """Move a file or folder in one step, over any file at `target`.
+
+    On Windows this waits a few seconds for both to be closed, as a virus scanner opens each new file for a moment.
+    """
+    if not WINDOWS:
+        source.replace(target)
+        return
+    for pause in 0, *_RENAME_PAUSES:
+        time.sleep(pause)
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+    raise PermissionError("it is open in some program, or is read-only")
 
 
 def replace_file(draft: Path, target: Path) -> None:
@@ -54,7 +76,7 @@ def replace_file(draft: Path, target: Path) -> None:
             require_space(target, draft.stat().st_size - target.stat().st_size)
             _set_aside(target).unlink(missing_ok=True)
             os.link(target, _set_aside(target))
-    draft.replace(target)
+    rename(draft, target)
     sync(target.parent)
     restore_hard_links(target)
 
@@ -67,7 +89,7 @@ def restore_hard_links(target: Path) -> None:
     if not linked.samefile(target):
         shutil.copyfile(target, linked)
         sync(linked)
-        linked.replace(target)
+        rename(linked, target)
     linked.unlink(missing_ok=True)
 
 
@@ -76,7 +98,12 @@ def _set_aside(target: Path) -> Path:
 
 
 def copy_permissions(source: Path, target: Path) -> None:
-    """Give `target` the owner, group, mode and access control list of `source`, as far as the system allows."""
+    """Give `target` the owner, group, mode and access control list of `source`, as far as the system allows.
+
+    On Windows, `target` keeps the permissions that it has inherited from its folder.
+    """
+    if WINDOWS:
+        return
     status = source.stat()
     for owner, group in (-1, status.st_gid), (status.st_uid, -1):
         with suppress(OSError):
@@ -89,17 +116,27 @@ def copy_permissions(source: Path, target: Path) -> None:
 def sync(path: Path) -> None:
     """Wait until a file, or the names in a folder, are on the disk.
 
-    Some SMB, sshfs and WSL mounts cannot sync a folder, and each has its own error for that, so a folder's is ignored.
+    Windows, and some SMB, sshfs and WSL mounts, cannot sync a folder. Each has its own error, so a folder's is ignored.
     """
     try:
-        handle = os.open(path, os.O_RDONLY)
+        handle = os.open(path, os.O_RDWR if WINDOWS else os.O_RDONLY)  # Windows syncs only what is open for writing.
         try:
-            os.fsync(handle)
+            sync_descriptor(handle)
         finally:
             os.close(handle)
     except OSError as error:
         if not path.is_dir() and error.errno not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
             raise
+
+
+def sync_descriptor(handle: int) -> None:
+    """Wait until what has been written to an open file or folder is on the disk."""
+    os.fsync(handle)
+    if sys.platform == "darwin" and not os.path.isdir(handle):  # There, `fsync` leaves data in the drive's own cache.
+        import fcntl
+
+        with suppress(OSError):  # Network file systems may not know this request.
+            fcntl.fcntl(handle, fcntl.F_FULLFSYNC)
 
 
 def free_space(path: Path) -> int:

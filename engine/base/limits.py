@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +13,11 @@ MEMBERSHIP, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 def allowed_cores() -> set[int]:
     """Return the numbers of the cores on which this process may run."""
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    count = os.cpu_count() or 1
+    has_affinity = sys.platform == "win32" and count <= 64  # Windows tells it for one group of 64, and macOS has none.
+    return set(psutil.Process().cpu_affinity() if has_affinity else range(count))
 
 
 def available_cores(membership: Path = MEMBERSHIP, root: Path = CGROUP_ROOT) -> int:

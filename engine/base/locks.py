@@ -1,13 +1,17 @@
-"""The lock that keeps two commands from writing one result or run folder."""
+"""The lock that keeps two commands from writing one result or run folder, and the lock on an HDF5 file."""
 
+import ctypes
+import errno
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 
 from ..errors import InputError
-from .files import NO_FLOCK
+from .files import LOCK_VIOLATION, NO_FLOCK
 from .progress import log
 
 LEASE_SECONDS = 60.0  # A lease that has not been renewed for this long belongs to a command that has died.
@@ -28,9 +32,34 @@ def locked(path: Path, busy: str) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(OSError):
+        with suppress(OSError):  # Windows refuses, and there `release` removes the file.
             path.unlink()
         lock.release()
+
+
+def lock_as_hdf5_does(file: IO[bytes], exclusive: bool = False) -> None:
+    """Take a reader's shared lock or a writer's exclusive one until the file is closed, or raise `BlockingIOError`.
+
+    A file system that has no such locks goes without.
+    """
+    if sys.platform == "win32":
+        import msvcrt
+
+        handle, whole = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno())), ctypes.c_uint32(0xFFFFFFFF)
+        from_start, flags = ctypes.create_string_buffer(32), 1 | 2 * exclusive  # LOCKFILE_FAIL_IMMEDIATELY is 1.
+        is_locked = ctypes.WinDLL("kernel32", use_last_error=True).LockFileEx(
+            handle, flags, 0, whole, whole, from_start
+        )
+        if not is_locked and ctypes.get_last_error() == LOCK_VIOLATION:
+            raise BlockingIOError(errno.EAGAIN, "The file is locked")
+    else:
+        import fcntl
+
+        try:
+            fcntl.flock(file, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno not in NO_FLOCK:
+                raise
 
 
 def _acquire(path: Path) -> BaseFileLock:

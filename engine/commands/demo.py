@@ -1,13 +1,14 @@
 """A whole job on made-up data, with the command for each stage."""
 
 import shlex
+import subprocess
 from io import BytesIO
 from pathlib import Path
 
 import h5py
 
 from ...datasets.synthetic import cells
-from ..base.files import write_atomically
+from ..base.files import WINDOWS, write_atomically
 from ..base.progress import log
 from ..inference.api import predict
 from ..metrics.scores import Evaluation
@@ -40,7 +41,8 @@ def run_demo(folder: Path, steps: int, threads: int | None = None) -> Evaluation
 
 
 def _show(*words: object) -> None:
-    log.info(f"\n$ znn {shlex.join(map(str, words))}")
+    join = subprocess.list2cmdline if WINDOWS else shlex.join
+    log.info(f"\n$ znn {join([str(word) for word in words])}")
 
 
 def _write_cells(path: Path) -> None:

@@ -55,7 +55,7 @@ class Lowering:
         self.launches = LaunchList(launches, program.threads)
 
     def seconds(self, start: float) -> dict[FusedGroup, float]:
-        """Return the seconds that each group took in the last run, which began at `start` by `time.monotonic`."""
+        """Return the seconds that each group took in the last run, which began at `start` by `time.perf_counter`."""
         ends = self.launches.finish_times()[list(self._ends.values())]
         return dict(zip(self._ends, np.diff(ends, prepend=start).tolist(), strict=True))
 

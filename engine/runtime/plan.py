@@ -64,7 +64,7 @@ class Run:
                 self._move(node, places)
             for node, array in given.items():
                 self._exchange(lowering, node, array, plan.regions[node], inward=True)
-            start = time.monotonic()
+            start = time.perf_counter()
             lowering.launches.run()
             for group, more in lowering.seconds(start).items() if program.settings.profile else ():
                 seconds[group] = seconds.get(group, 0) + more
