@@ -1,7 +1,9 @@
 """The `znn` command."""
 
 import functools
+import io
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -82,4 +84,7 @@ for _command in (demo, train, infer, segment, eval_, info, export, gradcheck, be
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Idle BLAS threads spin on the cores that the kernels need.
     os.environ["MPLBACKEND"] = "agg"  # A notebook passes on its own, which matplotlib may be unable to load here.
-    app()
+    for stream in sys.stdout, sys.stderr:  # Windows writes files and pipes in a code page that lacks most characters.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8" if sys.platform == "win32" else None, errors="backslashreplace")
+    app(windows_expand_args=False)  # On Windows, Typer would expand even a quoted `*`. The commands expand their own.
