@@ -16,7 +16,7 @@ class Grower:
 
     SHAPING = ("conv", "conv_transpose", "max_pool", "average_pool", "resize", "unstack", "crop", "pad", "skip")
     VOXELWISE = ("activation", "simple", "lrn", "channels", "constant")
-    KINDS = (*SHAPING, *VOXELWISE, "statistics", "gru", "recurrent")
+    KINDS = (*SHAPING, *VOXELWISE, "statistics", "gru", "recurrent", "blur_pool", "layer_norm")
 
     def __init__(self, seed, widths=(2, 4)):
         self.rng, self.widths, self.layers = np.random.default_rng(seed), widths, []
@@ -108,7 +108,13 @@ class Grower:
     def unstack(self):
         factor = self.triple(1, 1, 2)
         self.add(L.Conv, channels=prod(factor) * self.widths[0], size=(1, 1, 1))
-        self.add(L.Unstack, factor=factor)
+        self.add(self.pick(L.Unstack, L.PixelShuffle), factor=factor)
+
+    def blur_pool(self):
+        self.add(L.BlurPool, size=self.triple(1, 2, 3), stride=self.triple(1, 1, 2))
+
+    def layer_norm(self):
+        self.add(L.LayerNorm, eps=0.1)
 
     def crop(self):
         self.add(L.Crop, margins=self.padding())
@@ -133,6 +139,8 @@ class Grower:
 
     def activation(self):
         function = self.pick(*FUNCTIONS)
+        if function in ("sqrt", "power"):
+            self.add(L.Activation, function="clip", args=(0.1, 3))
         args = (self.pick(-0.5, 0, 0.3), 1.5)[: self.pick(0, 1, 2)]
         self.add(L.Activation, function=function, args=args[: len(FUNCTIONS[function][1])])
 
@@ -148,7 +156,7 @@ class Grower:
     def channels(self):
         source = self.last
         kind, settings = self.pick((L.Slice, {"start": 1, "stop": 2}), (L.Sum, {"axes": "c"}), (L.Mean, {"axes": "c"}))
-        self.join(source, self.add(kind, **settings))
+        self.join(source, self.add(self.pick(kind, L.L2Norm) if kind is L.Sum else kind, **settings))
 
     def constant(self):
         source, channels = self.last, self.pick(1, self.width)

@@ -6,7 +6,8 @@ from math import ceil, floor
 
 import numpy as np
 import reference
-from scipy.special import expit, softmax
+from scipy.ndimage import correlate1d
+from scipy.special import erf, expit, ndtr, softmax
 
 FUNCTIONS = {
     "linear": lambda x, a=1, b=0: a * x + b,
@@ -19,6 +20,12 @@ FUNCTIONS = {
     "softplus": lambda x: np.logaddexp(0, x),
     "clip": lambda x, low=0, high=1: x.clip(low, high),
     "softmax": lambda x: softmax(x, 1),
+    "gelu": lambda x: x * ndtr(x),
+    "gelu_tanh": lambda x: x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))),
+    "abs": abs,
+    "erf": erf,
+    "sqrt": np.sqrt,
+    "power": lambda x, exponent=2: x**exponent,
 }
 ARITHMETIC = {
     "add": np.add,
@@ -115,6 +122,14 @@ def _value(layer, arrays, x=None, *others):
         case "unstack":
             y = x.reshape(len(x), *layer.factor, -1, *x.shape[2:]).transpose(0, 4, 5, 1, 6, 2, 7, 3)
             return y.reshape(*y.shape[:2], *np.multiply(x.shape[2:], layer.factor))
+        case "pixel_shuffle":
+            y = x.reshape(len(x), -1, *layer.factor, *x.shape[2:]).transpose(0, 1, 5, 2, 6, 3, 7, 4)
+            return y.reshape(*y.shape[:2], *np.multiply(x.shape[2:], layer.factor))
+        case "blur_pool":
+            for axis, size in enumerate(layer.size, 2):
+                taps = reduce(np.convolve, [[0.5, 0.5]] * (size - 1), [1.0])
+                x = correlate1d(x, taps, axis, mode="mirror", origin=size % 2 - 1)
+            return x[..., *(slice(None, None, step) for step in layer.stride)]
         case "crop" if others:
             return _crop(x, [(more // 2, more - more // 2) for more in np.subtract(x.shape, others[0].shape)[2:]])
         case "crop":
@@ -128,6 +143,8 @@ def _value(layer, arrays, x=None, *others):
             return np.concatenate([each * ones for each in (x, *others)], 1)
         case "sum" | "mean":
             return getattr(x, layer.type)(tuple(map("nczyx".index, layer.axes)), keepdims=True)
+        case "l2_norm":
+            return np.sqrt((x**2).sum(tuple(map("nczyx".index, layer.axes)), keepdims=True))
         case "constant":
             return arrays["value"]
         case "bias":
@@ -144,6 +161,9 @@ def _value(layer, arrays, x=None, *others):
             y = x.reshape(len(x), getattr(layer, "groups", x.shape[1]), -1)
             y = (y - y.mean(2, keepdims=True)) / np.sqrt(y.var(2, keepdims=True) + layer.eps)
             return y.reshape(x.shape) * arrays["scale"] + arrays["shift"]
+        case "layer_norm":
+            y = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + layer.eps)
+            return y * arrays["scale"] + arrays["shift"]
         case "lrn":
             near = [x[:, max(c - layer.depth, 0) : c + layer.depth + 1] for c in range(x.shape[1])]
             return x / (layer.bias + layer.alpha * np.stack([(each**2).sum(1) for each in near], 1)) ** layer.beta

@@ -11,6 +11,9 @@ from .trace import Vec
 
 _LN2_HIGH = 0.693359375  # Few bits, so that its whole multiples are exact.
 _LN2_LOW = -2.1219444005469058277e-4
+# erf(x) / x as a ratio of polynomials in x². They are a minimax fit up to x = 3.92, with a relative error of 2e-8.
+_ERF_ABOVE = (1.1283791, 0.19040743, 0.052748855, 0.0037656599, 0.00028488395, 2.050083e-06)
+_ERF_BELOW = (1.0, 0.5020769, 0.114109516, 0.014969301, 0.0011625463, 3.8091734e-05)
 
 
 def _polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
@@ -55,6 +58,17 @@ def log1p(x: Vec) -> Vec:
     """Compute log(1 + x) by Kahan's method, in which the rounding of 1 + x cancels in a ratio."""
     u = x + 1
     return u.select("==", 1, x, log(u) * (x / (u - 1)))
+
+
+def erf(x: Vec) -> Vec:
+    """Compute the error function, by a rational function in float32 and a series of positive terms in float64."""
+    square = x * x
+    if x.code.vectors.item == 4:
+        limit, ratio = 3.92, _polynomial(square, _ERF_ABOVE) / _polynomial(square, _ERF_BELOW)
+    else:
+        terms = [2 / math.sqrt(math.pi) * 2**n / math.prod(range(1, 2 * n + 2, 2)) for n in range(100)]
+        limit, ratio = 5.93, _polynomial(square, terms) * exp(-square)
+    return square.select(">", limit**2, x.code.vec(1).llvm("copysign", x), x * ratio)  # There it rounds to ±1.
 
 
 def sigmoid(x: Vec) -> Vec:

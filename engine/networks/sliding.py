@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..base.progress import log
-from .layers import AveragePool, Conv, ConvTranspose, Crop, Layer, MaxPool, Resize, Unstack
+from .layers import AveragePool, BlurPool, Conv, ConvTranspose, Crop, Layer, MaxPool, Resize, Unstack
 from .layers.base import ONES
 from .network import Network
 
@@ -14,7 +14,8 @@ def densified(network: Network) -> Network:
 
     A network that is dense already, or that pads, averages or upsamples, is returned unchanged.
     """
-    unsuited = any(isinstance(layer, AveragePool | ConvTranspose | Resize | Unstack) for layer in network.layers)
+    kinds = AveragePool | BlurPool | ConvTranspose | Resize | Unstack
+    unsuited = any(isinstance(layer, kinds) for layer in network.layers)
     if network.geometry.dense or network.geometry.padded or network.patch_statistics or unsuited:
         return network
     log.info("The network subsamples. Its strides become dilations, so that every voxel gets an output.")

@@ -4,13 +4,16 @@ from .convolution import conv, conv_transpose
 from .layout import concat, pad, take, unstack
 from .node import Node, Region, Shape, ShapeError, constant, variable
 from .noise import dropout
-from .normalization import batch_norm, frozen_norm, group_norm, lrn
+from .normalization import batch_norm, frozen_norm, group_norm, layer_norm, lrn
 from .pointwise import (
     absolute,
     broadcast,
     clip,
     elu,
+    erf,
     exp,
+    gelu,
+    gelu_tanh,
     leaky_relu,
     log,
     log1p,
@@ -24,8 +27,9 @@ from .pointwise import (
     tanh,
     where_greater,
 )
-from .reduction import log_softmax, mean_over, softmax, sum_over
-from .window import average_pool, max_pool, resize
+from .reduction import l2_norm, log_softmax, mean_over, softmax, sum_over
+from .shuffle import pixel_shuffle
+from .window import average_pool, blur_pool, max_pool, resize
 
 __all__ = [
     "Node",
@@ -35,6 +39,7 @@ __all__ = [
     "absolute",
     "average_pool",
     "batch_norm",
+    "blur_pool",
     "broadcast",
     "clip",
     "concat",
@@ -43,9 +48,14 @@ __all__ = [
     "conv_transpose",
     "dropout",
     "elu",
+    "erf",
     "exp",
     "frozen_norm",
+    "gelu",
+    "gelu_tanh",
     "group_norm",
+    "l2_norm",
+    "layer_norm",
     "leaky_relu",
     "log",
     "log1p",
@@ -55,6 +65,7 @@ __all__ = [
     "maximum",
     "mean_over",
     "pad",
+    "pixel_shuffle",
     "relu",
     "resize",
     "sigmoid",

@@ -1,13 +1,13 @@
 """Normalisations, as compositions of sums and pointwise functions.
 
-Each ends in a gain and an offset for each channel, so that it and its gradient cost one pass each.
+Those over space end in a gain and an offset for each channel, so that each and its gradient cost one pass each.
 """
 
 import numpy as np
 
 from .convolution import conv
 from .node import Node, ShapeError, constant
-from .pointwise import centred_affine, sqrt
+from .pointwise import apply, centred_affine, sqrt
 from .reduction import moments
 
 
@@ -37,6 +37,13 @@ def group_norm(x: Node, groups: int, scale: Node | float, shift: Node | float, e
         channel_mean, mean = mean, _mix(mean, blocks)
         variance = _mix(variance + (channel_mean - mean) ** 2, blocks)
     return centred_affine(x, mean, scale / sqrt(variance + eps), shift)
+
+
+def layer_norm(x: Node, scale: Node | float, shift: Node | float, eps: float) -> Node:
+    """Normalise each voxel by the mean and biased variance of its own channels, in one pass."""
+    centred = x - apply("channel_sum", x) / x.shape[1]
+    variance = apply("channel_sum", centred * centred) / x.shape[1]
+    return centred * (variance + eps) ** -0.5 * scale + shift
 
 
 def lrn(x: Node, depth: int, bias: float, alpha: float, beta: float) -> Node:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, wraps
+from math import pi
 
 from ..kernels import functions as vector
 from ..kernels.epilogue_code import BUILT_IN
@@ -139,6 +140,8 @@ def power(x: Node, exponent: float) -> Node:
     """Raise to a power as NumPy does: a whole exponent takes any base, and another gives NaN for a negative one."""
     if exponent == 0:
         return broadcast(1, x.shape)
+    if abs(exponent) == 0.5:
+        return sqrt(x) if exponent > 0 else 1 / sqrt(x)
     if exponent != int(exponent):
         return _power(x, exponent)
     if exponent < 0:
@@ -183,3 +186,22 @@ def leaky_relu(x: Node, slope: Node | float) -> Node:
 def elu(x: Node, alpha: float = 1.0) -> Node:
     """Apply the exponential linear unit. A positive alpha keeps the sign, so the derivative needs only the output."""
     return _elu(x, alpha) if alpha > 0 else where_greater(x, 0, x, _elu(x, 1) * alpha)
+
+
+erf = define("erf", vector.erf, lambda d, y, x: d * exp(-x * x) * (2 / pi**0.5))
+gelu = define(  # The Gaussian error linear unit: x times the standard normal distribution function at x.
+    "gelu",
+    lambda x: x * (vector.erf(x * 0.5**0.5) * 0.5 + 0.5),
+    lambda d, y, x: d * (erf(x * 0.5**0.5) * 0.5 + 0.5 + x * exp(x * x * -0.5) / (2 * pi) ** 0.5),
+)
+GELU_LINEAR, GELU_CUBIC = (2 / pi) ** 0.5, 0.044715
+"""GELU's usual approximation is x / 2 · (1 + tanh(GELU_LINEAR · (x + GELU_CUBIC · x³)))."""
+_SLOPE, _BEND = 2 * GELU_LINEAR, 2 * GELU_LINEAR * GELU_CUBIC  # The same, as x · sigmoid(_SLOPE · x + _BEND · x³).
+
+
+def _gelu_tanh_rule(d: Node, y: Node, x: Node) -> Node:
+    gate = sigmoid(x * (x * x * _BEND + _SLOPE))
+    return d * gate * (1 + (1 - gate) * x * (x * x * (3 * _BEND) + _SLOPE))
+
+
+gelu_tanh = define("gelu_tanh", lambda x: x / (vector.exp(x * (x * x * -_BEND - _SLOPE)) + 1), _gelu_tanh_rule)

@@ -7,7 +7,7 @@ from math import prod
 
 from .layout import concat, take
 from .node import AXES, Node, Op, Shape, ShapeError
-from .pointwise import apply, broadcast, centred_affine, define, exp, log
+from .pointwise import apply, broadcast, centred_affine, define, exp, log, where_greater
 from .window import sum_along
 
 
@@ -74,6 +74,14 @@ def mean_over(x: Node, axes: str) -> Node:
     """Average over some of the axes "nczyx", which remain with size 1."""
     total = sum_over(x, axes)
     return total * (prod(total.shape) / prod(x.shape))
+
+
+_length = define("length", lambda x: x.llvm("sqrt"), lambda d, y, x: where_greater(y, 0, d * 0.5 / y, 0))
+
+
+def l2_norm(x: Node, axes: str) -> Node:
+    """Return the root of the sum of squares over some of the axes "nczyx". Where that is 0, so is its gradient."""
+    return _length(sum_over(x * x, axes))
 
 
 # It passes on the value that it is given, and has a derivative that needs only that.

@@ -6,7 +6,7 @@ A window is the product of one table for each axis, so padding, rounding and adj
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import prod
+from math import comb, prod
 
 import numpy as np
 
@@ -155,6 +155,20 @@ def average_pool(
     for n, at, (_, after) in zip(x.shape[2:], positions, padding, strict=True):
         counted = at < n + after if count_padding else (at >= 0) & (at < n)
         tables.append(AxisTable.of(n, at, 1 / counted.sum(1, keepdims=True)))
+    return ReduceWindow("sum", tuple(tables))(x)
+
+
+def binomial(size: int) -> np.ndarray:
+    """Return the binomial filter of this length, such as 1/4, 1/2, 1/4."""
+    return np.array([comb(size - 1, i) / 2 ** (size - 1) for i in range(size)])
+
+
+def blur_pool(x: Node, size: Triple, stride: Triple) -> Node:
+    """Blur by a binomial filter and subsample (Zhang, 2019). The border is mirrored, with any odd voxel at the end."""
+    tables = []
+    for n, k, s in zip(x.shape[2:], size, stride, strict=True):
+        mirrored = np.pad(np.arange(n), ((k - 1) // 2, k // 2), "reflect")
+        tables.append(AxisTable.of(n, mirrored[np.arange(0, n, s)[:, None] + np.arange(k)], binomial(k)))
     return ReduceWindow("sum", tuple(tables))(x)
 
 

@@ -15,6 +15,7 @@ FUNCTIONS = {
     "sigmoid": (ops.sigmoid, scipy.special.expit),
     "softplus": (ops.softplus, lambda x: np.logaddexp(0, x)),
     "tanh": (ops.tanh, np.tanh),
+    "erf": (ops.erf, scipy.special.erf),
     "relu": (ops.relu, lambda x: np.maximum(x, 0)),
     "leaky_relu": (lambda x: ops.leaky_relu(x, 0.1), lambda x: np.where(x > 0, x, 0.1 * x)),
     "elu": (lambda x: ops.elu(x, 2), lambda x: np.where(x > 0, x, 2 * np.expm1(x))),

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import reference
+import reference_networks
 import scipy.ndimage
 import scipy.special
 from hypothesis import given
@@ -119,6 +120,48 @@ def test_unstack_takes_the_channel_fastest():
     x = normal(2, 18, 2, 3, 4)
     want = x.reshape(2, 1, 2, 3, 3, 2, 3, 4).transpose(0, 4, 5, 1, 6, 2, 7, 3).reshape(2, 3, 2, 6, 12)
     assert_close(value(lambda x: ops.unstack(x, (1, 2, 3)), x), want)
+
+
+@pytest.mark.parametrize(("dtype", "vector_bytes"), [("float32", 16), ("float32", None), ("float64", None)])
+@pytest.mark.parametrize("count", [1, 3, 7])
+def test_pixel_shuffle_takes_the_channel_slowest(count, dtype, vector_bytes):
+    x = normal(2, count * 6, 2, 3, 4)
+    want = x.reshape(2, count, 1, 2, 3, 2, 3, 4).transpose(0, 1, 5, 2, 6, 3, 7, 4).reshape(2, count, 2, 6, 12)
+    got = value(lambda x: ops.pixel_shuffle(x, (1, 2, 3)), x, settings=Settings(dtype, vector_bytes=vector_bytes))
+    assert np.array_equal(got, want.astype(dtype))
+
+
+def test_pixel_shuffle_reorders_the_weights_of_a_convolution_before_it():
+    x, w, bias = normal(2, 3, 2, 3, 4), normal(3, 18, 1, 1, 1), normal(1, 18, 1, 1, 1)
+    want = value(lambda y: ops.pixel_shuffle(y, (1, 2, 3)), reference.conv(x, w) + bias)
+    assert_close(value(lambda x, w, bias: ops.pixel_shuffle(ops.conv(x, w) + bias, (1, 2, 3)), x, w, bias), want)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["gelu", "gelu_tanh"])
+def test_gelu_is_right_far_into_both_tails(name, dtype):
+    x = np.r_[np.linspace(-12, 12, 19 * 200 - 3), -1e9, 1e9, np.nan].astype(dtype).reshape(1, 19, 2, 4, 25)
+    got, eps = value(getattr(ops, name), x, settings=Settings(dtype)), np.finfo(dtype).eps
+    np.testing.assert_allclose(got, reference_networks.FUNCTIONS[name](x.astype(float)), 4 * eps, 16 * eps)
+
+
+@pytest.mark.parametrize("count", [3, 19, 96])
+def test_layer_norm_survives_a_large_mean(count):
+    x = (normal(2, count, 2, 3, 5) + 100).astype("f").astype(float)
+    want = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-2) * 2 - 1
+    assert abs(value(lambda x: ops.layer_norm(x, 2.0, -1.0, 1e-2), x) - want).max() < 5e-4
+
+
+def test_l2_norm_of_zeros_has_no_gradient():
+    x = channels(3, -4) * np.array([0, 1])
+    assert_close(value(lambda x: ops.l2_norm(x, "c"), x).ravel(), np.array([0.0, 5]))
+    dx = gradient(lambda x: ops.l2_norm(x, "c"), x, np.ones((1, 1, 1, 1, 2)))
+    assert_close(dx.ravel(), np.array([0, 0.6, 0, -0.8]))
+
+
+def test_blur_pool_mirrors_the_border():
+    row = np.array([4.0, -8, 0, 16, 12]).reshape(1, 1, 1, 1, 5)
+    assert_close(value(lambda x: ops.blur_pool(x, (3, 1, 3), (1, 1, 2)), row).ravel(), np.array([-2.0, 2, 14]))
 
 
 @given(st.lists(st.sampled_from([1, 2, 3, 8, 16, 20, 32]), min_size=2, max_size=4))

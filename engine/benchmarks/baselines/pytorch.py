@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ...networks import layers as L
-from ...networks.formats.onnx.weights import foreign
+from ...networks.formats.onnx.weights import blur_weight, foreign
 from ...networks.layers.base import Padding
 from ...networks.layers.convolution import Filter
 from ...networks.layers.normalisation import Norm
@@ -78,6 +78,8 @@ class Module:
                 return self._filter(layer, name, xs[0])
             case L.MaxPool() | L.AveragePool():
                 return self._pool(layer, xs[0])
+            case L.BlurPool():
+                return self._blur(layer, xs[0])
             case L.Activation():
                 return _activation(xs[0], layer.function, in_place, *layer.arguments)
             case L.PRelu():
@@ -97,6 +99,8 @@ class Module:
                 return xs[0] + self._channels(f"{name}.bias")
             case L.Sum():
                 axes = [axis for axis, letter in enumerate(["n", "c", *self._space("zyx")]) if letter in layer.axes]
+                if isinstance(layer, L.L2Norm):
+                    return torch.linalg.vector_norm(xs[0], 2, axes, keepdim=True) if axes else xs[0].abs()
                 return getattr(torch, layer.type)(xs[0], axes, keepdim=True) if axes else xs[0]
             case L.Concat():
                 return _join(xs)
@@ -112,7 +116,7 @@ class Module:
             case L.Resize():
                 return self._resize(layer, xs)
             case L.Unstack():
-                return _unstack(xs[0], self._space(layer.factor))
+                return _unstack(xs[0], self._space(layer.factor), isinstance(layer, L.PixelShuffle))
             case L.Recurrence():
                 return self._recurrence(layer, name, xs[0])
         raise NotImplementedError(f"a {layer.type} layer has no counterpart in PyTorch")
@@ -141,11 +145,18 @@ class Module:
             return getattr(F, f"max_pool{self.dimensions}d")(*window, self._space(layer.dilation), layer.ceil)
         return getattr(F, f"avg_pool{self.dimensions}d")(*window, layer.ceil, layer.count_padding)
 
+    def _blur(self, layer: L.BlurPool, x: Tensor) -> Tensor:
+        weight = x.new_tensor(blur_weight(layer, x.shape[1])).reshape(-1, 1, *self._space(layer.size))
+        padded = self._pad(x, L.same_padding(layer.size), mode="reflect")
+        return getattr(F, f"conv{self.dimensions}d")(padded, weight, None, self._space(layer.stride), 0, 1, len(weight))
+
     def _norm(self, layer: Norm, name: str, x: Tensor) -> Tensor:
         scale, shift = self.arrays[f"{name}.scale"], self.arrays[f"{name}.shift"]
         if isinstance(layer, L.BatchNorm):
             mean, variance = self.arrays[f"{name}.mean"], self.arrays[f"{name}.variance"]
             return F.batch_norm(x, mean, variance, scale, shift, self.training, layer.momentum, layer.eps)
+        if isinstance(layer, L.LayerNorm):
+            return F.layer_norm(x.movedim(1, -1), scale.shape, scale, shift, layer.eps).movedim(-1, 1)
         if isinstance(layer, L.GroupNorm):
             return F.group_norm(x, layer.groups, scale, shift, layer.eps)
         return F.instance_norm(x, weight=scale, bias=shift, eps=layer.eps)
@@ -186,6 +197,12 @@ def _activation(x: Tensor, function: str, in_place: bool, *args: float) -> Tenso
             return _linear(_linear(x, args[1]).tanh(), args[0])
         case "clip":
             return x.clamp(*args)
+        case "gelu_tanh":
+            return F.gelu(x, approximate="tanh")
+        case "power":
+            return x.pow(*args)
+        case "abs" | "erf" | "sqrt":
+            return getattr(x, function)()
         case "softmax":
             return x.softmax(1)
         case "relu" | "leaky_relu" | "elu":
@@ -193,8 +210,8 @@ def _activation(x: Tensor, function: str, in_place: bool, *args: float) -> Tenso
     return getattr(F, function.replace("_", ""))(x)
 
 
-def _unstack(x: Tensor, factor: Sequence[int]) -> Tensor:
+def _unstack(x: Tensor, factor: Sequence[int], channel_slowest: bool) -> Tensor:
     count, space = len(factor), x.shape[2:]
-    order = [0, count + 1, *(axis for i in range(count) for axis in (count + 2 + i, 1 + i))]
-    blocks = x.reshape(len(x), *factor, -1, *space).permute(order)
+    split = x.unflatten(1, (-1, *factor)) if channel_slowest else x.unflatten(1, (*factor, -1)).movedim(count + 1, 1)
+    blocks = split.permute(0, 1, *(axis for i in range(count) for axis in (count + 2 + i, 2 + i)))
     return blocks.reshape(*blocks.shape[:2], *(n * f for n, f in zip(space, factor, strict=True)))

@@ -102,7 +102,7 @@ class _Reader:
             raise self.fault('The layer has no type. Add one, such as type = "conv".', line)
         parts = [(self.choice(table, "type", [*TYPES, *FUNCTIONS], line), table)]
         if "norm" in table:
-            parts.append((self.choice(table, "norm", ("batch", "instance"), line) + "_norm", {}))
+            parts.append((self.choice(table, "norm", ("batch", "instance", "layer"), line) + "_norm", {}))
         if "activation" in table:
             parts.append((self.choice(table, "activation", [*FUNCTIONS, "prelu"], line), {}))
         name = self.validated(str, table.get("name", f"{parts[0][0]}{index}"), "name", line)

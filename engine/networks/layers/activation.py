@@ -9,9 +9,10 @@ from ... import ops
 from ...ops import Node
 from .base import Layer, Parameter, Scope, per_channel
 
+MAX_EXPONENT = 1024
+
 
 def _linear(x: Node, a: float, b: float = 0) -> Node:
-    """Read a fully connected layer on pooled channels, as in squeeze and excitation."""
     x = x if a == 1 else x * a
     return x if b == 0 else x + b
 
@@ -22,18 +23,28 @@ FUNCTIONS: dict[str, tuple[Callable[..., Node], tuple[float, ...]]] = {
     "relu": (ops.relu, ()),
     "leaky_relu": (ops.leaky_relu, (0.01,)),
     "elu": (ops.elu, (1,)),
+    "gelu": (ops.gelu, ()),
+    "gelu_tanh": (ops.gelu_tanh, ()),
     "tanh": (lambda x, a, b: _linear(ops.tanh(_linear(x, b)), a), (1, 1)),
     "sigmoid": (ops.sigmoid, ()),
     "soft_sign": (ops.soft_sign, ()),
     "softplus": (ops.softplus, ()),
     "clip": (ops.clip, (0, 1)),
     "softmax": (ops.softmax, ()),
+    "abs": (ops.absolute, ()),
+    "erf": (ops.erf, ()),
+    "sqrt": (ops.sqrt, ()),
+    "power": (pow, (2,)),
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Activation(Layer):
-    """`args` are (a, b) of a·x + b and of a·tanh(b·x), `leaky_relu`'s slope, `elu`'s alpha, or `clip`'s ends."""
+    """A function of each voxel's values.
+
+    `args` are (a, b) of a·x + b and of a·tanh(b·x), `leaky_relu`'s slope, `elu`'s alpha, `clip`'s ends, or `power`'s
+    exponent.
+    """
 
     type = "activation"
     function: str
@@ -46,6 +57,8 @@ class Activation(Layer):
         self.require(
             all(isfinite(a) or (self.function == "clip" and isinf(a)) for a in self.args), "args must be finite."
         )
+        if self.function == "power":
+            self.require(abs(self.arguments[0]) <= MAX_EXPONENT, f"the exponent is over the limit of ±{MAX_EXPONENT}.")
 
     def width(self, *channels: int) -> int:
         return self.mixing(channels[0]) if self.function == "softmax" else channels[0]

@@ -145,3 +145,12 @@ class Mean(Sum):
 
     def build(self, scope: Scope, *xs: Node) -> Node:
         return ops.mean_over(xs[0], self.axes)
+
+
+class L2Norm(Sum):
+    """The root of the sum of squares over the named `axes`."""
+
+    type = "l2_norm"
+
+    def build(self, scope: Scope, *xs: Node) -> Node:
+        return ops.l2_norm(xs[0], self.axes)

@@ -1,4 +1,4 @@
-"""Normalisation over the batch, the patch or neighbouring channels."""
+"""Normalisation over the batch, the patch or a voxel's channels."""
 
 from dataclasses import dataclass
 from math import prod
@@ -80,6 +80,19 @@ class GroupNorm(InstanceNorm):
 
     def group_count(self, channels: int) -> int:
         return self.groups
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerNorm(Norm):
+    """Normalises each voxel by the mean and variance of its own channels, so tiling stays exact."""
+
+    type = "layer_norm"
+
+    def width(self, *channels: int) -> int:
+        return self.mixing(channels[0])
+
+    def build(self, scope: Scope, *xs: Node) -> Node:
+        return ops.layer_norm(xs[0], scope.array(self, "scale"), scope.array(self, "shift"), self.eps)
 
 
 @dataclass(frozen=True, kw_only=True)

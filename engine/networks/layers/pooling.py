@@ -7,9 +7,11 @@ from math import floor, prod
 from ... import ops
 from ...ops import Node
 from .base import MAX_TAPS, NO_PADDING, ONES, Layer, Padding, Scope, Triple
+from .convolution import same_padding
 from .span import Frame, Span
 
 MAX_WINDOW = 1 << 24  # Up to here, float32 holds the number of each tap exactly.
+MAX_BLUR = 15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +86,25 @@ class AveragePool(Pool):
 
 
 @dataclass(frozen=True, kw_only=True)
+class BlurPool(Layer):
+    """Subsamples without aliasing: it blurs by a binomial filter of `size`, with a mirrored border."""
+
+    type = "blur_pool"
+    size: Triple = (3, 3, 3)
+    stride: Triple = (2, 2, 2)
+
+    def check(self) -> None:
+        self.voxels(1, "size", "stride")
+        self.at_most(max(self.size), MAX_BLUR, "voxels along a side of its filter")
+
+    def span(self, span: Span, axis: int) -> Span:
+        return span.windowed(self.size[axis], self.stride[axis], *same_padding(self.size)[axis])
+
+    def build(self, scope: Scope, *xs: Node) -> Node:
+        return ops.blur_pool(xs[0], self.size, self.stride)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Resize(Layer):
     """By `factor`, or to the size of a second input. `coordinates` and `rounding` take the names of ONNX."""
 
@@ -148,3 +169,15 @@ class Unstack(Layer):
 
     def build(self, scope: Scope, *xs: Node) -> Node:
         return ops.unstack(xs[0], self.factor)
+
+
+class PixelShuffle(Unstack):
+    """Depth to space as in PyTorch and MONAI. The output channel varies slowest within the input's channels."""
+
+    type = "pixel_shuffle"
+
+    def width(self, *channels: int) -> int:
+        return super().width(self.mixing(channels[0]))
+
+    def build(self, scope: Scope, *xs: Node) -> Node:
+        return ops.pixel_shuffle(xs[0], self.factor)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ...layers import Conv
+from ....ops.window import binomial
+from ...layers import BlurPool, Conv
 from ...layers.convolution import Filter
 
 
@@ -22,3 +23,8 @@ def foreign(layer: Filter, weight: np.ndarray) -> np.ndarray:
             blocks = weight.reshape(*weight.shape[:axis], -1, count, *weight.shape[axis + 1 :])
             weight = blocks.mean(axis + 1).repeat(count, axis)
     return weight.swapaxes(0, 1)
+
+
+def blur_weight(layer: BlurPool, channels: int) -> np.ndarray:
+    """Return the weight of the depthwise convolution that blurs as the layer does, in ONNX and PyTorch."""
+    return np.tile(np.einsum("z,y,x->zyx", *map(binomial, layer.size)), (channels, 1, 1, 1, 1))

@@ -11,10 +11,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from ....ops.pointwise import GELU_CUBIC, GELU_LINEAR
 from ... import layers as L
 from ...layers import base
 from ...layers.span import Frame, Span
-from .weights import foreign
+from .weights import blur_weight, foreign
 
 OPSET = 17
 _END = np.iinfo(np.int64).max
@@ -26,6 +27,9 @@ _FUNCTIONS = {
     "sigmoid": "Sigmoid",
     "soft_sign": "Softsign",
     "softplus": "Softplus",
+    "abs": "Abs",
+    "erf": "Erf",
+    "sqrt": "Sqrt",
 }
 
 
@@ -96,6 +100,10 @@ class GraphWriter:
                 return self._filter(layer, x)
             case L.MaxPool() | L.AveragePool():
                 return self._pool(layer, x)
+            case L.BlurPool():
+                weight = self._flat(blur_weight(layer, xs[0].channels))
+                padded = self._pad(x, L.same_padding(layer.size), "reflect")
+                return self.op("Conv", padded, weight, group=len(weight), strides=self._space(layer.stride))
             case L.Activation():
                 return self._activation(x, layer.function, *layer.arguments)
             case L.PRelu():
@@ -112,6 +120,8 @@ class GraphWriter:
                 return self.op("Add", y, self._array("shift"))
             case L.InstanceNorm():
                 return self.op("InstanceNormalization", x, *self._vectors("scale", "shift"), epsilon=float(layer.eps))
+            case L.LayerNorm():
+                return self._layer_norm(layer, x)
             case L.LocalResponseNorm():
                 size = 2 * layer.depth + 1
                 settings = {"alpha": float(layer.alpha * size), "beta": float(layer.beta), "bias": float(layer.bias)}
@@ -133,8 +143,7 @@ class GraphWriter:
                 starts, after = zip(*self._space(layer.cuts(*(x.frame for x in xs))), strict=True)
                 return self.op("Slice", x, starts, [-n or _END for n in after], range(2, 2 + self.dimensions))
             case L.Pad():
-                pads = np.pad(np.reshape(self._pads(layer.padding), (2, -1)), ((0, 0), (2, 0))).ravel()
-                return self.op("Pad", x, pads, mode="constant" if layer.mode == "zeros" else layer.mode)
+                return self._pad(x, layer.padding, layer.mode)
             case L.Resize():
                 return self._resize(layer, xs)
             case L.Unstack():
@@ -160,8 +169,27 @@ class GraphWriter:
             return self.op("MaxPool", x, dilations=self._space(layer.dilation), **settings)
         return self.op("AveragePool", x, count_include_pad=int(layer.count_padding), **settings)
 
+    def _pad(self, x: str, padding: base.Padding, mode: str) -> str:
+        pads = np.pad(np.reshape(self._pads(padding), (2, -1)), ((0, 0), (2, 0))).ravel()
+        return self.op("Pad", x, pads, mode="constant" if mode == "zeros" else mode)
+
+    def _layer_norm(self, layer: L.LayerNorm, x: str) -> str:
+        """Write a layer norm with the channels moved last, which is where ONNX normalises."""
+        order = [0, *range(2, 2 + self.dimensions), 1]
+        last, arrays = self.op("Transpose", x, perm=order), self._vectors("scale", "shift")
+        y = self.op("LayerNormalization", last, *arrays, epsilon=float(layer.eps))
+        return self.op("Transpose", y, perm=np.argsort(order).tolist())
+
+    def _gelu(self, x: str, exact: bool) -> str:
+        """Write GELU in its parts, as its own operator needs opset 20."""
+        if exact:
+            curve = self.op("Erf", self.op("Div", x, 2**0.5))
+        else:
+            cubic = self.op("Add", x, self._linear(self.op("Pow", x, 3.0), GELU_CUBIC))
+            curve = self.op("Tanh", self._linear(cubic, GELU_LINEAR))
+        return self._linear(self.op("Mul", x, self._linear(curve, 1, 1)), 0.5)
+
     def _linear(self, x: str, a: float, b: float = 0) -> str:
-        """Read a fully connected layer on pooled channels, as in squeeze and excitation."""
         x = x if a == 1 else self.op("Mul", x, float(a))
         return x if b == 0 else self.op("Add", x, float(b))
 
@@ -170,14 +198,18 @@ class GraphWriter:
             return self._linear(x, *args)
         if function == "tanh":
             return self._linear(self.op("Tanh", self._linear(x, args[1])), args[0])
-        if function == "clip":
-            return self.op("Clip", x, *map(float, args))
+        if function in ("gelu", "gelu_tanh"):
+            return self._gelu(x, function == "gelu")
+        if function in ("clip", "power"):
+            return self.op("Clip" if function == "clip" else "Pow", x, *map(float, args))
         if function == "softmax":
             return self.op("Softmax", x, axis=1)
         return self.op(_FUNCTIONS[function], x, **({"alpha": float(args[0])} if args else {}))
 
     def _sum(self, layer: L.Sum, x: str) -> str:
         axes = [axis for axis, letter in enumerate(["n", "c", *self._space("zyx")]) if letter in layer.axes]
+        if isinstance(layer, L.L2Norm):
+            return self.op("ReduceL2", x, axes=axes) if axes else self.op("Abs", x)
         if not axes:
             return x
         return self.op("ReduceMean", x, axes=axes) if isinstance(layer, L.Mean) else self.op("ReduceSum", x, axes)
@@ -210,7 +242,11 @@ class GraphWriter:
     def _unstack(self, layer: L.Unstack, x: Written) -> str:
         """Write an unstack as a transposed convolution, because ONNX's DepthToSpace is 2D only."""
         channels, factor = x.channels // prod(layer.factor), self._space(layer.factor)
-        places = np.moveaxis(np.eye(x.channels, dtype=np.float32).reshape(x.channels, *factor, channels), -1, 1)
+        identity = np.eye(x.channels, dtype=np.float32)
+        if isinstance(layer, L.PixelShuffle):
+            places = identity.reshape(x.channels, channels, *factor)
+        else:
+            places = np.moveaxis(identity.reshape(x.channels, *factor, channels), -1, 1)
         return self.op("ConvTranspose", x.name, places, kernel_shape=factor, strides=factor)
 
     def _recurrence(self, layer: L.Recurrence, x: Written) -> str:

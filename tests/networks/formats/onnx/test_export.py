@@ -45,20 +45,25 @@ def spatial():
         (L.Crop, {"inputs": ("skip", "up"), "name": "cropped"}),
         (L.Resize, {"inputs": ("low",), "factor": (1.0, 1.5, 0.5), "mode": "linear"}),
         (L.Resize, {}, "up"),
-        (L.Concat, {}, "cropped", "up"),
+        (L.Concat, {}, "cropped", "up", "up"),
+        (L.BlurPool, {"size": (1, 3, 4), "stride": (1, 2, 2)}),
+        (L.PixelShuffle, {"factor": (1, 2, 2)}),
     )
 
 
 def voxelwise():
-    args = {"linear": (2, -1), "tanh": (1.7, 0.6), "leaky_relu": (0.2,), "elu": (0.5,)}
+    args = {"linear": (2, -1), "tanh": (1.7, 0.6), "leaky_relu": (0.2,), "elu": (0.5,), "power": (3,)}
+    sources = dict.fromkeys(FUNCTIONS, "x") | {"sqrt": "abs"}
     functions = [
-        (L.Activation, {"inputs": ("x",), "name": f, "function": f, "args": args.get(f, ())}) for f in FUNCTIONS
+        (L.Activation, {"inputs": (x,), "name": f, "function": f, "args": args.get(f, ())}) for f, x in sources.items()
     ]
     return chain(
         *functions,
         (L.Constant, {"inputs": (), "channels": 2, "value": 2, "name": "constant"}),
         (L.Mean, {"inputs": ("x",), "axes": "zyx", "name": "mean"}),
         (L.Sum, {"inputs": ("softplus",), "axes": "c", "name": "sum"}),
+        (L.L2Norm, {"inputs": ("x",), "axes": "yx", "name": "length"}),
+        (L.LayerNorm, {"inputs": ("x",), "name": "normed"}),
         (L.GroupNorm, {"inputs": ("x",), "groups": 2}),
         (L.PRelu, {}),
         (L.Divide, {}, "sum"),
@@ -71,7 +76,7 @@ def voxelwise():
         (L.Add, {}, "mean"),
         (L.Maxout, {}, "elu"),
         (L.Slice, {"start": 1, "stop": 3}),
-        (L.Concat, {}, "constant", "mean", *FUNCTIONS),
+        (L.Concat, {}, "constant", "mean", "length", "normed", *FUNCTIONS),
     )
 
 
