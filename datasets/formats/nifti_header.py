@@ -13,10 +13,15 @@ _ALIGNED = 2  # The code for a world that is another file's.
 _REVERSED = np.ix_([2, 1, 0, 3], [2, 1, 0, 3])  # Turns an affine in x,y,z into one in z,y,x, and back.
 
 
+def nanometres_in(unit: str) -> float:
+    """Return the length of a header's unit in nm. An unknown unit is taken for mm."""
+    return _NANOMETRES.get(unit, _MILLIMETRE)
+
+
 def read_geometry(header: Any) -> Geometry:
     """Return the geometry of the file's k,j,i axes. The sform goes before the qform, as in nibabel."""
     unit = header.get_xyzt_units()[0]
-    factor = _NANOMETRES.get(unit, _MILLIMETRE)
+    factor = nanometres_in(unit)
     sizes = [abs(size) if 0 < abs(size) < np.inf else 1.0 for size in header["pixdim"][3:0:-1].tolist()]
     (sform, sform_code), (qform, qform_code) = header.get_sform(coded=True), header.get_qform(coded=True)
     if set(sizes) == {1} and _is_usable(sform) and not qform_code:  # Some programs set the sform and nothing else.
@@ -45,7 +50,7 @@ def write_geometry(header: Any, geometry: Geometry) -> None:
     forms = geometry.nifti or NiftiForms(_ALIGNED, _ALIGNED, unit="mm" if is_measured else "unknown")
     if not (forms.sform_code or forms.qform_code) and any(geometry.origin or ()):
         forms = replace(forms, sform_code=_ALIGNED, qform_code=_ALIGNED)  # Without a form, there is no origin.
-    factor = _NANOMETRES.get(forms.unit, _MILLIMETRE) if geometry.nifti or is_measured else 1
+    factor = nanometres_in(forms.unit) if geometry.nifti or is_measured else 1
 
     def affine(of: Geometry) -> np.ndarray:
         z, y, x = (side or factor for side in of.spacing)

@@ -92,6 +92,16 @@ def names(given: Any) -> tuple[str, ...]:
     raise ValueError("names with commas between them")
 
 
+def fold_names(given: Any) -> tuple[str, ...]:
+    """Parse the folds of a cross-validation, each once: numbers, or the word `all` for nnU-Net's `fold_all`."""
+    given = given.tolist() if hasattr(given, "tolist") else given
+    parts = given.replace(",", " ").split() if isinstance(given, str) else given
+    found = [str(part) for part in (parts if isinstance(parts, Sequence) else [parts])]
+    if found and all(part == "all" or part.isdecimal() for part in found):
+        return tuple(dict.fromkeys(found))
+    raise ValueError("numbers such as 0,1, or all")
+
+
 def voxel_sides(given: Any) -> str | tuple[float, ...]:
     """Parse a voxel's z,y,x sides in nm. Text may end in a unit, and is left for `datasets.voxel_size` to read."""
     with suppress(ValueError):
@@ -121,6 +131,10 @@ DryRun = Annotated[bool, switch("Forecast time, memory and disk, and write nothi
 InputShape = Annotated[Integers | None, Option("The network's input size.", "Z,Y,X", parse=sizes)]
 Roi = Annotated[
     str | BoxLike | None, Option("Only this box, counted from 0. Ends may be left out.", "Z0:Z1,Y0:Y1,X0:X1")
+]
+Folds = Annotated[
+    int | str | Sequence[int | str] | None,
+    Option("The folds of an nnU-Net to average. Default: every numbered one.", "0,1,...", IMPORTED, fold_names),
 ]
 Axes = Annotated[str | None, Option("Its axes in stored order, such as zyxc.", "ORDER", READING)]
 Channels = Annotated[int | Integers | None, Option("The channels to use, counted from 0.", "C,...", READING, integers)]

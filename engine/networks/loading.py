@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Annotated, Any, TypedDict, Unpack, cast
 
 from ..base.options import Option, checked
-from ..base.shared_options import Integers, PathName, Shaped, integers, numbers
+from ..base.shared_options import Folds, Integers, PathName, Shaped, integers, numbers
 from ..errors import InputError, suggest
 from .checked_hdf5 import WANTED
-from .formats import MODEL_FILE, PRESET, NetworkFormat, NetworkRequest, network_format
+from .formats import MODEL_FILE, NNUNET, PRESET, NetworkFormat, NetworkRequest, network_format
 from .heads import with_channels, with_function
 from .model import Model
 from .network import Network
@@ -51,9 +51,14 @@ class PresetOptions(TypedDict, total=False):
 
 
 @checked
-def load_model(model: ModelSource) -> Model:
-    """Open a run folder, its `model.h5`, an `.onnx` file or a ZNN checkpoint. Never gives untrained weights."""
+def load_model(model: ModelSource, folds: Folds = None) -> Model:
+    """Open a run folder, its `model.h5`, an nnU-Net folder, an `.onnx` file or a ZNN checkpoint.
+
+    It never gives untrained weights. `folds`, such as "0,1" or "all", chooses among those of an nnU-Net folder.
+    """
     if isinstance(model, Model):
+        if folds is not None:
+            raise InputError("This model is open already. Choose its folds where you open it, in load_model.")
         return model
     path = Path(expanduser(model))
     is_preset = not path.exists() and preset_name(str(model))
@@ -62,7 +67,11 @@ def load_model(model: ModelSource) -> Model:
         raise InputError(f"{model} has no trained weights. Give the run folder that `znn train` makes from it.")
     if not path.exists() or (kind is MODEL_FILE and path.is_dir()):
         raise InputError(f"There is no model at {path / 'model.h5' if path.is_dir() else path}. {WANTED}")
-    return kind.read(path)
+    if folds is None:
+        return kind.read(path)
+    if kind is not NNUNET:
+        raise InputError(f"--folds is for the results folders of nnU-Net, and {model} is none. Leave it out.")
+    return kind.read(path, cast(Sequence[str], folds))
 
 
 @checked
