@@ -12,11 +12,13 @@ from ..archive import inside
 from ..textfile import read_text
 
 MAX_JSON_BYTES = 32 << 20  # A `dataset.json` may list every training case.
-MAX_STAGES = 16
+MAX_LEVELS = 16  # Of resolution: nnU-Net's stages.
 MAX_BLOCKS = 64
 MAX_KERNEL = 15
 MAX_LABELS = 2048
 MAX_PATCH_VOXELS = 1 << 26  # Five times the patch of nnU-Net's largest preset.
+
+_INTENSITY_KEYS = "foreground_intensity_properties_per_channel", "foreground_intensity_properties_by_modality"
 
 T = TypeVar("T")
 Parsed = TypeVar("Parsed", bound=BaseModel)
@@ -28,7 +30,7 @@ _Width = Annotated[int, Field(ge=1)]
 _Side = Annotated[int, Field(ge=1, le=MAX_KERNEL)]
 _Label = Annotated[int, Field(ge=0, lt=2**16)]
 _ByAxis = Annotated[list[T], Field(min_length=2, max_length=3)]
-_ByStage = Annotated[list[T], Field(max_length=MAX_STAGES)]
+_ByStage = Annotated[list[T], Field(max_length=MAX_LEVELS)]
 
 
 class NormArguments(BaseModel, extra="forbid"):
@@ -43,7 +45,7 @@ class NormArguments(BaseModel, extra="forbid"):
 class NetworkArguments(BaseModel, extra="forbid"):
     """The keywords of `PlainConvUNet` and `ResidualEncoderUNet`. One number stands for every stage."""
 
-    n_stages: Annotated[int, Field(ge=2, le=MAX_STAGES)]
+    n_stages: Annotated[int, Field(ge=2, le=MAX_LEVELS)]
     features_per_stage: _ByStage[_Width] | _Width
     kernel_sizes: _ByStage[_ByAxis[_Side] | _Side] | _Side
     strides: _ByStage[_ByAxis[_Side] | _Side] | _Side
@@ -154,12 +156,7 @@ class Plans(BaseModel):
     image_reader_writer: Name
     transpose_forward: tuple[int, int, int]
     transpose_backward: tuple[int, int, int]
-    intensities: dict[str, ForegroundIntensities] = Field(
-        {},
-        validation_alias=AliasChoices(
-            *(f"foreground_intensity_properties_{key}" for key in ("per_channel", "by_modality"))
-        ),
-    )
+    intensities: dict[str, ForegroundIntensities] = Field({}, validation_alias=AliasChoices(*_INTENSITY_KEYS))
     configurations: dict[str, dict[str, Any]]
 
     @model_validator(mode="after")
@@ -170,7 +167,7 @@ class Plans(BaseModel):
         return self
 
     def configuration(self, name: str, path: Path) -> Configuration:
-        """Return a configuration. Each of its keys replaces the whole value that it inherits. `path` is for messages."""
+        """Return a configuration of the plans at `path`. Each of its keys replaces the whole value that it inherits."""
         settings: dict[str, Any] = {}
         unused, ancestor = dict(self.configurations), name
         while ancestor is not None:
