@@ -28,7 +28,7 @@ def cpu_name() -> str:
 
 @cache
 def private_cache_bytes() -> int:
-    """Return the size of one core's level 2 cache, in bytes."""
+    """Return the size of one core's level 2 cache, in bytes. Where Linux does not tell it, a usual size is taken."""
     file = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
     return 1024 * int(file.read_text().strip().rstrip("K")) if file.exists() else 1 << 20
 

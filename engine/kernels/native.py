@@ -1,12 +1,12 @@
 """Intrinsics for routines written in Numba. Addresses are plain integers, so no routine touches a reference count."""
 
-import platform
-import time
+import ctypes
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -14,8 +14,12 @@ from numba.extending import intrinsic
 from .records import layout
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-_X86 = platform.machine() in ("x86_64", "AMD64")
-REGISTER_CLASS = "v" if _X86 else "w" if platform.machine() in ("aarch64", "arm64") else None  # LLVM's, for vectors.
+_TARGET = binding.get_process_triple()  # It differs from the machine's where Windows on Arm runs an x86 Python.
+_X86, _ARM = _TARGET.startswith("x86_64"), _TARGET.startswith(("aarch64", "arm64"))
+REGISTER_CLASS = "v" if _X86 else "w" if _ARM else None  # LLVM's, for vectors.
+_WINDOWS = sys.platform == "win32"
+_WINDOWS_TIMERS = "QueryPerformanceCounter", "QueryPerformanceFrequency"
+_CLOCK = 8 if sys.platform == "darwin" else 1  # CLOCK_UPTIME_RAW on macOS, and CLOCK_MONOTONIC on Linux.
 
 
 def external(builder: Any, name: str, result: Any, *args: Any) -> Any:
@@ -51,16 +55,32 @@ def _on_integers(count: int) -> Callable[[Callable[..., Any]], Any]:
     return define
 
 
-def _c_function(name: str, count: int) -> Any:
-    return _on_integers(count)(lambda builder, *args: builder.sext(external(builder, name, I32, *args), I64))
+def _system_call(count: int, posix: tuple[Any, ...], windows: tuple[Any, ...]) -> Any:
+    """Make an intrinsic that calls this system's function, given as its name and any constant last arguments."""
+    name, *constants = windows if _WINDOWS else posix
+
+    def emit(builder: Any, *args: Any) -> None:
+        external(builder, name, I32, *args, *map(I64, constants))
+
+    return _on_integers(count)(emit)
 
 
-_C_ARGUMENTS = {
-    "sched_yield": 0, "pthread_mutex_init": 2, "pthread_mutex_lock": 1, "pthread_mutex_unlock": 1,
-    "pthread_cond_init": 2, "pthread_cond_wait": 2, "pthread_cond_broadcast": 1,
-}  # fmt: skip
-libc: Any = ModuleType("libc")  # Numba can look into a module.
-vars(libc).update({name: _c_function(name, count) for name, count in _C_ARGUMENTS.items()})
+# Each takes the address of a mutex or a condition variable, which 64 bytes hold on any system. `wait` takes both.
+_SYSTEM_CALLS = {
+    "yield_core": (0, ("sched_yield",), ("SwitchToThread",)),
+    "init_mutex": (1, ("pthread_mutex_init", 0), ("InitializeSRWLock",)),
+    "lock": (1, ("pthread_mutex_lock",), ("AcquireSRWLockExclusive",)),
+    "unlock": (1, ("pthread_mutex_unlock",), ("ReleaseSRWLockExclusive",)),
+    "init_condition": (1, ("pthread_cond_init", 0), ("InitializeConditionVariable",)),
+    "wait": (2, ("pthread_cond_wait",), ("SleepConditionVariableSRW", 0xFFFFFFFF, 0)),  # With no time limit.
+    "wake_all": (1, ("pthread_cond_broadcast",), ("WakeAllConditionVariable",)),
+}
+system: Any = ModuleType("system")  # Numba can look into a module.
+vars(system).update({name: _system_call(*each) for name, each in _SYSTEM_CALLS.items()})
+
+if sys.platform == "win32":  # Windows has no one table of a process's symbols, so LLVM is told which are meant.
+    for _name in *(windows[0] for _, _, windows in _SYSTEM_CALLS.values()), *_WINDOWS_TIMERS:
+        binding.add_symbol(_name, ctypes.cast(ctypes.windll.kernel32[_name], ctypes.c_void_p).value)
 
 
 def _cast(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -114,8 +134,8 @@ def fetch_add(builder: Any, address: Any, amount: Any) -> Any:
 
 @_on_integers(1)
 def acquire(builder: Any, address: Any) -> Any:
-    """Load a word atomically, with acquire ordering."""
-    return builder.load_atomic(builder.inttoptr(address, I64.as_pointer()), "acquire", 8)
+    """Load a word atomically, after every earlier `fetch_add`. On Arm, a mere acquiring load may overtake one."""
+    return builder.load_atomic(builder.inttoptr(address, I64.as_pointer()), "seq_cst", 8)
 
 
 @_on_integers(0)
@@ -123,14 +143,23 @@ def pause(builder: Any) -> None:
     """Tell the CPU that this is a spin loop."""
     if _X86:
         external(builder, "llvm.x86.sse2.pause", ir.VoidType())
+    elif _ARM:  # Its `yield` takes no time, so a spin would be over before the next launch could start.
+        external(builder, "llvm.aarch64.isb", ir.VoidType(), I32(15))
 
 
 @_on_integers(0)
 def nanoseconds(builder: Any) -> Any:
-    """Read the monotonic clock, in nanoseconds."""
+    """Read the clock of `time.perf_counter`, in nanoseconds."""
     slot = cgutils.alloca_once(builder, ir.ArrayType(I64, 2))
-    external(builder, "clock_gettime", I32, I32(time.CLOCK_MONOTONIC), slot)
-    seconds, rest = cgutils.unpack_tuple(builder, builder.load(slot))
+    if _WINDOWS:
+        for i, name in enumerate(_WINDOWS_TIMERS):
+            external(builder, name, I32, cgutils.gep_inbounds(builder, slot, 0, i))
+        ticks, rate = cgutils.unpack_tuple(builder, builder.load(slot))
+        seconds = builder.udiv(ticks, rate)
+        rest = builder.udiv(builder.mul(builder.urem(ticks, rate), I64(10**9)), rate)
+    else:
+        external(builder, "clock_gettime", I32, I32(_CLOCK), slot)
+        seconds, rest = cgutils.unpack_tuple(builder, builder.load(slot))
     return builder.add(builder.mul(seconds, I64(10**9)), rest)
 
 

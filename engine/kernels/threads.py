@@ -21,7 +21,7 @@ import numpy as np
 from .compiler import helper, routine
 from .machine import LINE
 from .memory import address, aligned, rounded
-from .native import acquire, call, clear, entry, exchange_float_mode, fetch_add, libc, nanoseconds, pause, view, words
+from .native import acquire, call, clear, entry, exchange_float_mode, fetch_add, nanoseconds, pause, system, view, words
 from .records import Word, layout
 
 _FLUSH_SUBNORMALS = 0x9FC0  # They cost a hundred cycles each on some CPUs.
@@ -71,7 +71,7 @@ class _Completion(NamedTuple):
     """How far one launch has got."""
 
     done: Word  # The number of finished items.
-    time: Word  # When the last one finished, in nanoseconds of the monotonic clock.
+    time: Word  # When the last one finished, in nanoseconds of `time.perf_counter`.
 
 
 class _PoolCommand(NamedTuple):
@@ -90,7 +90,7 @@ def _wait(counter: int, value: int) -> None:
         if spins < _SPINS:
             pause()
         else:
-            libc.sched_yield()
+            system.yield_core()
 
 
 @helper
@@ -128,10 +128,10 @@ def _walk(start: int, thread: int) -> None:
 
 @helper
 def _announce(pool: int, change: int) -> None:
-    libc.pthread_mutex_lock(pool + _MUTEX)
+    system.lock(pool + _MUTEX)
     fetch_add(pool + _STATE, change)
-    libc.pthread_mutex_unlock(pool + _MUTEX)
-    libc.pthread_cond_broadcast(pool + _CONDITION)
+    system.unlock(pool + _MUTEX)
+    system.wake_all(pool + _CONDITION)
 
 
 @helper
@@ -143,10 +143,10 @@ def _serve(pool: int, thread: int) -> None:
             spins += 1
             pause()
         if spins == _SPINS:
-            libc.pthread_mutex_lock(pool + _MUTEX)
+            system.lock(pool + _MUTEX)
             while acquire(pool + _STATE) == seen:
-                libc.pthread_cond_wait(pool + _CONDITION, pool + _MUTEX)
-            libc.pthread_mutex_unlock(pool + _MUTEX)
+                system.wait(pool + _CONDITION, pool + _MUTEX)
+            system.unlock(pool + _MUTEX)
         fetch_add(pool + _INSIDE, 1)  # Before the look, so that the list cannot close unseen.
         seen = acquire(pool + _STATE)
         if seen & 1:
@@ -158,8 +158,8 @@ def _act(arguments: int) -> None:
     command = view(arguments, _PoolCommand)
     action, pool, value = command.action, command.pool, command.value
     if action == _START:
-        libc.pthread_mutex_init(pool + _MUTEX, 0)
-        libc.pthread_cond_init(pool + _CONDITION, 0)
+        system.init_mutex(pool + _MUTEX)
+        system.init_condition(pool + _CONDITION)
     elif action == _SERVE:
         _serve(pool, value)
     elif action == _END:
@@ -232,5 +232,5 @@ class LaunchList:
         _send(_PoolCommand(_LEAD, _POOLS.of(os.getpid(), self._threads).start, self._start))
 
     def finish_times(self) -> np.ndarray:
-        """Return when each launch of the last run ended, in seconds of `time.monotonic`."""
+        """Return when each launch of the last run ended, in seconds of `time.perf_counter`."""
         return np.ndarray(len(self.launches), layout(_Completion), self._counters.data, strides=LINE)["time"] / 1e9

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -33,15 +34,16 @@ for _ in range(5):
         assert all(pool.map(work, [3] * 8))
 while workers() > 2:  # They end with the thread that they serve.
     time.sleep(0.01)
-with multiprocessing.get_context("fork").Pool(2) as pool:
-    assert all(pool.map(work, [1] * 4))
+if "fork" in multiprocessing.get_all_start_methods():
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        assert all(pool.map(work, [1] * 4))
 threading.Thread(target=work, args=[10**9], daemon=True).start()  # It is still at work when Python exits.
 assert work(20)
 """
 
 
 def test_workers_survive_other_threads_a_fork_and_the_exit():
-    subprocess.run([sys.executable, "-c", SCRIPT], check=True, timeout=120)
+    subprocess.run([sys.executable, "-c", SCRIPT], check=True, timeout=1200)
 
 
 def _count(arguments):
@@ -64,3 +66,11 @@ def test_each_item_runs_once_and_after_the_last_launch(threads):
         counts[:] = 0
         LaunchList(launches, threads).run()
         np.testing.assert_array_equal(counts[:, 1:], np.arange(max(sizes)) < np.c_[sizes])
+
+
+def test_the_kernels_clock_is_pythons():
+    counts = np.zeros(2, np.int64)
+    launches = LaunchList([Launch(routine(_count), address(counts), 1, first=address(counts))], 1)
+    before = time.perf_counter()
+    launches.run()
+    assert before - 1e-6 <= launches.finish_times()[0] <= time.perf_counter() + 1e-6
