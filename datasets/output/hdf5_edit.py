@@ -3,13 +3,14 @@
 HDF5 has no journal, so the library gets an `InPlaceEdit` for a file. What it writes past the end of the old data
 goes to the disk at once, where readers never look. The few sectors that it changes before that are held back. They
 are then saved in a redo log, and copied into the file by one system call, which a kill does not cut short.
-Windows has no such call, so there the edit is made on a copy of the file.
+Only Linux is known to have such a call, so elsewhere the edit is made on a copy of the file.
 """
 
 import io
 import json
 import mmap
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -18,7 +19,7 @@ from typing import Any
 from ...engine.base.files import sync_descriptor, write_atomically
 from .disk import read_at, write_at
 
-CAN_EDIT_IN_PLACE = hasattr(os, "preadv")
+CAN_EDIT_IN_PLACE = sys.platform == "linux"
 _SECTOR = 512  # A disk writes this many bytes whole or not at all.
 _MOST_SECTORS = 1024  # One system call fills no more buffers than this.
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"

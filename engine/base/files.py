@@ -12,7 +12,7 @@ from pathlib import Path
 from ..errors import InputError
 
 # What `flock` gives on Lustre mounted without it, on NFS without its lock daemon, on some SMB mounts, and on Cray DVS.
-NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, 524)
+NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, 524)
 LOCK_VIOLATION = 33  # The error code by which Windows tells that another handle holds a lock.
 WINDOWS = sys.platform == "win32"  # There, a file cannot be renamed, replaced or removed while it is open.
 _RENAME_PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 2.0)  # Seconds.
@@ -125,7 +125,7 @@ def sync(path: Path) -> None:
         finally:
             os.close(handle)
     except OSError as error:
-        if not path.is_dir() and error.errno not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+        if not path.is_dir() and error.errno not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP):
             raise
 
 
