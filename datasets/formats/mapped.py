@@ -3,6 +3,7 @@
 import gzip
 import mmap
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from math import prod
 from pathlib import Path
@@ -41,6 +42,10 @@ class Mapped:
         if not gzipped and path.stat().st_size < offset + prod(shape) * self.dtype.itemsize:
             raise EOFError("it is shorter than its header says")
 
+    def open_packed(self) -> AbstractContextManager[Any]:
+        """Open the stream that a `gzipped` array is unpacked from. `offset` counts from its start."""
+        return gzip.open(self.path)
+
     @cached_property
     def _unpacked(self) -> IO[bytes]:
         size = self.offset + prod(self.shape) * self.dtype.itemsize
@@ -48,7 +53,7 @@ class Mapped:
         require_space(Path(gettempdir()), size, f"Unpacking {self.path} into {gettempdir()}", remedy)
         file = TemporaryFile()  # noqa: SIM115
         finalize(self, file.close)
-        with gzip.open(self.path) as packed:
+        with self.open_packed() as packed:
             while file.tell() <= size and file.write(packed.read(1 << 20)):  # Reading on to the end checks the CRC.
                 pass
         if file.tell() < size:
