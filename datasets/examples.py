@@ -97,7 +97,7 @@ def _open_beside(source: Source, image: Volume, axes: str | None, opener: Callab
     if (own.box == image.box) != (renamed.box == image.box):
         return own if own.box == image.box else renamed
     # Only in HDF5 and Zarr did somebody choose the names. If the image has the same, the user has overruled them.
-    is_chosen = bool(stored.datasets) or any(map(Path.is_dir, stored.files))
+    is_chosen = bool(stored.datasets) or any(not isinstance(each, Path) or each.is_dir() for each in stored.files)
     return own if is_chosen and _spatial(named) != _spatial(overruled) else renamed
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from ..engine.errors import InputError
 from .digests import files_digest, unfolded
+from .stores.access import StoreError
+from .stores.url import on_disk
 from .volume import Volume
 
 _PATIENCE = 100  # A watch spends at most one part in this many of a run's time on looking at files.
@@ -49,7 +51,7 @@ class Watch:
         """Return each input's fingerprint by its name, or None for an input that is absent."""
         self._out = out
         for name, volume in self.volumes.items():
-            if volume and name in self._seen and any(map(Path.is_dir, volume.files)):
+            if volume and name in self._seen and any(map(Path.is_dir, on_disk(volume.files))):
                 self._inside[name] = files_digest(unfolded(volume.files))
             if volume:
                 self._fingerprints[name] = volume.fingerprint(out)
@@ -83,6 +85,8 @@ class Watch:
                 return True
             if volume.fingerprint(self._out) != self._fingerprints[name]:
                 return True
+        except StoreError:  # A server that does not answer says nothing of a change, and no work is dropped for it.
+            raise
         except (OSError, ValueError):  # A file is gone or cannot be read any more.
             return True
         self._seen[name] = seen

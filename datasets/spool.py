@@ -15,7 +15,9 @@ _SLABS_KEPT = 2  # Times the deepest box read. Test-time flips read a slab from 
 
 def spooled(volume: Volume, folder: Path | None = None) -> Volume:
     """Return the same volume, quick to read in many boxes of one slab. Use it from one thread at a time."""
-    return replace(volume, fetch=_Spool(volume, folder).fetch, by_section=False) if volume.by_section else volume
+    if not volume.by_section:
+        return volume
+    return replace(volume, fetch=_Spool(volume, folder).fetch, by_section=False, is_remote=False)
 
 
 class _Spool:

@@ -1,6 +1,6 @@
 """A volume in any format, seen as c,z,y,x and read box by box."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from os import PathLike, fspath
@@ -10,40 +10,44 @@ from typing import Any
 import numpy as np
 
 from ..engine.base.options import checked
+from ..engine.base.pool import prefetch
 from ..engine.base.shared_options import Axes, Channels, Shaped, VolumeLike, integers
 from ..engine.errors import InputError
 from .axes import settle_axes
 from .box import Box
-from .digests import by_files, by_voxels
+from .digests import by_files, by_voxels, files_digest
 from .formats import arrays, read_stored, split_address
 from .formats.geometry_record import ATTRIBUTE, whole_geometry
 from .formats.stored import Stored, reading
 from .geometry import Geometry, VoxelSize
+from .stores.url import Location, Url, public
 from .voxel_size import in_nanometres
 
 SMALL = 128 << 20  # A volume of up to this many bytes is cheap to hold in memory.
-_SAMPLES, _SAMPLE_SIDE = 64, 32  # The cubes that stand for a lazy array which is too large to hash.
+_SAMPLES, _SAMPLE_SIDE = 64, 32  # The cubes that stand for a lazy or remote array which is too large to hash.
+_READS_AHEAD = 16  # The boxes of a remote volume that `read_each` asks for at once.
 
 
 @dataclass(frozen=True, eq=False)
 class Volume:
     """Voxels that are read only when asked for. Derive one from another with `dataclasses.replace`."""
 
-    name: str  # For messages: the address as the user gave it.
+    name: str  # For messages: the address as the user gave it, less any secret.
     shape: tuple[int, ...]  # c,z,y,x
     dtype: np.dtype
     fetch: Callable[[Box], np.ndarray]  # The c,z,y,x voxels of a box inside the volume.
     geometry: Geometry = field(default_factory=Geometry)
     attributes: Mapping[str, Any] = field(default_factory=dict)  # Plain values: "classes", "offsets", "region", ...
-    path: Path | None = None  # None for an array that has no file to open again.
+    path: Location | None = None  # None for an array that has no file to open again.
     dataset: str | None = None
     axes: str = "czyx"  # As stored.
     view: str = ""  # How the voxels were selected from the file, for the fingerprint.
-    files: Sequence[Path] = ()  # As in `Stored`.
+    files: Sequence[Location] = ()  # As in `Stored`.
     datasets: Sequence[tuple[Path, str]] = ()  # As in `Stored`.
     by_section: bool = False  # Reading part of a section costs as much as reading all of it: see `spooled`.
     unmasked: "Volume | None" = None  # For a NumPy masked array, one channel that is True where nothing is masked.
     lazy_name: str | None = None  # For a lazy array with no `path`, its `LazyVoxels.name`.
+    is_remote: bool = False  # Each `fetch` waits for a server, and many may wait at once.
 
     @property
     def box(self) -> Box:
@@ -73,6 +77,10 @@ class Volume:
         voxels = np.pad(self.fetch(inside), [(0, 0), *margins.T], "symmetric")
         return voxels[:, *box.relative_to(inside.grow(*margins)).slices]
 
+    def read_each(self, boxes: Iterable[Box]) -> Iterator[np.ndarray]:
+        """Yield the voxels of each of many small boxes. Those of a remote volume are asked for ahead of need."""
+        return prefetch(self.read, boxes, _READS_AHEAD) if self.is_remote else map(self.read, boxes)
+
     def crop(self, box: Box) -> "Volume":
         """Return the part in `box`, as a volume whose indices start at 0. It keeps its place in space."""
         part = replace(self, shape=(self.shape[0], *box.shape), geometry=self.geometry.shifted(box.start))
@@ -84,7 +92,7 @@ class Volume:
         if self.nbytes > limit:
             return self
         voxels = self.read()
-        return replace(self, fetch=lambda box: voxels[:, *box.slices], by_section=False)
+        return replace(self, fetch=lambda box: voxels[:, *box.slices], by_section=False, is_remote=False)
 
     def fingerprint(self, out: str | PathLike | None = None) -> str:
         """Return text that changes when the voxels do. `out` is a result that is about to be written."""
@@ -92,12 +100,13 @@ class Volume:
         if self.is_hashed(out):
             depth = max(SMALL * self.shape[1] // self.nbytes, 1)
             return by_voxels(header, map(self.read, self.box.blocks((depth, *self.shape[2:]))))
-        if self.path:
+        if isinstance(self.path, Path):
             return by_files(f"{header}{self.dataset} {self.axes} {self.view}", self.path, self.files)
         side = np.minimum(self.box.shape, _SAMPLE_SIDE)
         corners = np.outer(range(_SAMPLES), np.sqrt([2, 3, 5])) % 1 * (self.box.shape - side + 1)  # Spread evenly.
-        samples = (self.read(Box.of(side.tolist(), corner)) for corner in corners.astype(int).tolist())
-        return by_voxels(f"{header} {self.lazy_name} {self.axes} {self.view}", samples)
+        samples = self.read_each(Box.of(side.tolist(), corner) for corner in corners.astype(int).tolist())
+        name = f"{self.path} {self.dataset} {files_digest(self.files)}" if self.path else self.lazy_name
+        return by_voxels(f"{header} {name} {self.axes} {self.view}", samples)
 
     def is_hashed(self, out: str | PathLike | None) -> bool:
         """Tell whether the fingerprint reads every voxel. The files' times are no use if `out` goes into one."""
@@ -118,7 +127,7 @@ def open_volume(
     channels: Channels = None,
     expected_channels: int | None = None,
 ) -> Volume:
-    """Open `FILE`, `FILE:/DATASET`, a folder of sections, or a y,x or z,y,x or c,z,y,x array.
+    """Open `FILE`, `FILE:/DATASET`, a URL, a folder of sections, or a y,x or z,y,x or c,z,y,x array.
 
     The array may be lazy, as those of Dask, Zarr, h5py and xarray are. It is then read box by box, and the axis names
     and geometry that it has are used.
@@ -131,7 +140,7 @@ def open_volume(
         volume = source
     else:
         path, stored = _located(source)
-        name = fspath(source) if isinstance(source, str | PathLike) else "the array"
+        name = public(fspath(source)) if isinstance(source, str | PathLike) else "the array"
         volume = _arranged(name, path, stored, axes, expected_channels)
         if channels is None and expected_channels != volume.shape[0] and stored.has_opaque_alpha(volume.axes):
             channels = range(volume.shape[0] - 1)
@@ -149,7 +158,7 @@ def stored_array(source: Source) -> Stored:
     return _located(source)[1]
 
 
-def _located(source: Source) -> tuple[Path | None, Stored]:
+def _located(source: Source) -> tuple[Location | None, Stored]:
     if not isinstance(source, str | PathLike):
         return arrays.adopt(source)
     path, dataset = split_address(source)
@@ -166,7 +175,7 @@ class _Reader:
     """A stored array's voxels as c,z,y,x. Sent to another process, it opens its file again there."""
 
     name: str
-    path: Path | None
+    path: Location | None
     stored: Stored
     axes: str
     channels: int
@@ -186,11 +195,11 @@ class _Reader:
         return _reopened, (self.name, self.path, self.stored.dataset, *rest)
 
 
-def _reopened(name: str, path: Path, dataset: str | None, *rest: Any) -> _Reader:
+def _reopened(name: str, path: Location, dataset: str | None, *rest: Any) -> _Reader:
     return _Reader(name, path, read_stored(path, dataset), *rest)
 
 
-def _arranged(name: str, path: Path | None, stored: Stored, given: str | None, channels: int | None) -> Volume:
+def _arranged(name: str, path: Location | None, stored: Stored, given: str | None, channels: int | None) -> Volume:
     array = stored.array
     dtype = np.dtype(array.dtype).newbyteorder("=")
     if dtype.kind not in "biuf" or len(array.shape) < 2 or 0 in array.shape:
@@ -204,6 +213,7 @@ def _arranged(name: str, path: Path | None, stored: Stored, given: str | None, c
     geometry = replace(stored, geometry=whole_geometry(stored)).geometry_along(axes)
     attributes = {key: value for key, value in stored.attributes.items() if key != ATTRIBUTE}
     volume = Volume(name, shape, dtype, fetch, geometry, attributes, path, stored.dataset, axes)
+    volume = replace(volume, is_remote=isinstance(path, Url))
     lazy_name = array.name if isinstance(array, arrays.LazyVoxels) else None
     return replace(volume, files=stored.files, datasets=stored.datasets, by_section=by_section, lazy_name=lazy_name)
 

@@ -1,14 +1,19 @@
 """The registry of volume formats. docs/new-format.md shows how to add one."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
+from itertools import product
+from json import JSONDecodeError
 from os import PathLike, fspath
 from os.path import exists, expanduser, isdir
 from pathlib import Path
 from typing import Any
 
 from ...engine.errors import InputError
+from ..stores.headers import ask, check_access, has_header, read_header
+from ..stores.url import Location, Url, is_url, split_url
 from .stored import Stored, reading
 
 
@@ -24,10 +29,12 @@ class VolumeFormat:
     has_series: bool = False  # It is no container, but `read` takes the number of an image in it as `dataset`.
     default_dataset: str | None = None  # If results share a file, the name of one that is given none.
     is_section: bool = False  # A folder of such files is a stack of sections.
+    marker_keys: tuple[str, ...] = ()  # If the markers have common names, the JSON keys of which they hold one.
+    bucket_writer: str | None = None  # As `writer`, for a result at s3:// or gs://.
 
-    def writer_class(self) -> Any:
+    def writer_class(self, in_bucket: bool = False) -> Any:
         """Import and return the format's `Writer`."""
-        module, _, name = str(self.writer).partition(":")
+        module, _, name = str(self.bucket_writer if in_bucket else self.writer).partition(":")
         return getattr(import_module(f"..{module}", __name__), name)
 
 
@@ -38,7 +45,22 @@ FORMATS = [
     VolumeFormat("hdf5", (".mat",), is_container=True),
     VolumeFormat("tiff", (".tif", ".tiff", ".btf"), "output.tiff:TiffWriter", has_series=True, is_section=True),
     VolumeFormat(
-        "omezarr", (".zarr",), "output.omezarr:ZarrWriter", ("zarr.json", ".zarray", ".zgroup"), is_container=True
+        "omezarr",
+        (".zarr",),
+        "output.omezarr:ZarrWriter",
+        ("zarr.json", ".zarray", ".zgroup"),
+        is_container=True,
+        bucket_writer="output.bucket:BucketZarrWriter",
+    ),
+    VolumeFormat("n5", (".n5",), markers=("attributes.json",), is_container=True, marker_keys=("n5", "blockSize")),
+    VolumeFormat(
+        "precomputed",
+        (".precomputed",),
+        "output.precomputed:PrecomputedWriter",
+        markers=("info",),
+        is_container=True,
+        marker_keys=("scales",),
+        bucket_writer="output.precomputed:BucketPrecomputedWriter",
     ),
     VolumeFormat("mrc", (".mrc", ".map", ".rec", ".st", ".mrcs", ".mrc.gz", ".map.gz")),
     VolumeFormat("nifti", (".nii", ".nii.gz"), "output.nifti:NiftiWriter"),
@@ -48,25 +70,30 @@ FORMATS = [
 _SECTIONS = VolumeFormat("sections")  # Any folder that no format claims.
 
 
-def format_by_suffix(path: Path) -> VolumeFormat | None:
+def format_by_suffix(path: Location) -> VolumeFormat | None:
     """Return the format that a file's name stands for, if any. The file need not exist."""
     return next((kind for kind in FORMATS if path.name.lower().endswith(kind.suffixes)), None)
 
 
-def output_format(path: Path) -> VolumeFormat:
+def output_format(path: Location) -> VolumeFormat:
     """Return the format in which a result of this name is written."""
-    if (kind := format_by_suffix(path)) and kind.writer:
+    if isinstance(path, Url) and not (path.is_bucket and path.parts):
+        raise InputError(f"Cannot write to {path}. Give a path, or a name in a bucket, as in s3://BUCKET/NAME.zarr.")
+    written = [kind for kind in FORMATS if (kind.bucket_writer if isinstance(path, Url) else kind.writer)]
+    if (kind := format_by_suffix(path)) and kind in written:
         return kind
-    *others, last = (kind.suffixes[0] for kind in FORMATS if kind.writer)
+    *others, last = (kind.suffixes[0] for kind in written)
     raise InputError(f"Cannot tell how to write {path}. End its name in {', '.join(others)} or {last}.")
 
 
-def split_address(address: str | PathLike) -> tuple[Path, str | None]:
+def split_address(address: str | PathLike) -> tuple[Location, str | None]:
     """Split `FILE` or `FILE:/DATASET` into a path and a dataset. After a container's suffix, the slash may be left out.
 
     A colon may also be part of a name, as in the folder `run 1:/`.
     """
     text = fspath(address)
+    if is_url(text):
+        return split_url(text)
     for colon in re.finditer(":", text):
         file, rest = text[: colon.start()], text[colon.end() :]
         kind = format_by_suffix(Path(file))
@@ -76,32 +103,57 @@ def split_address(address: str | PathLike) -> tuple[Path, str | None]:
     return Path(expanduser(text)), None
 
 
-def dataset_names(path: Path) -> list[str]:
+def dataset_names(path: Location) -> list[str]:
     """Return the names of the volumes inside a container, such as an HDF5 file or a Zarr store."""
     with reading(str(path)):
         kind = _format_of(path)
         return list(import_module(f".{kind.module}", __name__).volumes(path)) if kind.is_container else []
 
 
-def read_stored(path: Path, dataset: str | None = None) -> Stored:
+def read_stored(path: Location, dataset: str | None = None) -> Stored:
     """Open a file or folder of any known format, without reading its voxels."""
     with reading(str(path)):
-        kind = _format_of(path)
+        kind = _format_of(path, dataset)
         if dataset and not (kind.is_container or kind.has_series):
             raise InputError(f"{path} holds no named datasets. Leave out ':/{dataset}'.")
         stored: Stored = import_module(f".{kind.module}", __name__).read(path, dataset)
     return replace(stored, files=[file.resolve() for file in stored.files or [path]])
 
 
-def _format_of(path: Path) -> VolumeFormat:
+def _format_of(path: Location, dataset: str | None = None) -> VolumeFormat:
+    if isinstance(path, Url):
+        return _remote_format(path, path / (dataset or ""))
     if not path.exists():
         remedy = "For a stack of sections, give their folder." if "*" in path.name else "Check the path."
         raise InputError(f"{path} does not exist. {remedy}")
     named = format_by_suffix(path)
     if path.is_dir():
-        marked = (kind for kind in FORMATS if any(kind is named or (path / name).exists() for name in kind.markers))
-        return next(marked, _SECTIONS)
+        return named if named and named.markers else _marked(path, path / "s0") or _SECTIONS
     if named is None:
         known = ", ".join(suffix for kind in FORMATS for suffix in kind.suffixes)
         raise InputError(f"{path} is not named like a volume. Give a folder of sections, or one of: {known}.")
     return named
+
+
+def _marked(*folders: Location) -> VolumeFormat | None:
+    """Return the format of the first folder that has a format's marker. A stack may have notes under such a name."""
+    for folder, kind in product(folders, FORMATS):
+        for file in filter(has_header, (folder / name for name in kind.markers)):
+            with suppress(JSONDecodeError, UnicodeError, AttributeError):
+                if not kind.marker_keys or read_header(file).keys() & set(kind.marker_keys):
+                    return kind
+    return None
+
+
+def _remote_format(url: Url, array: Url) -> VolumeFormat:
+    """Return the format at a URL: by its headers, or else by the name of a folder on the way to it."""
+    named = format_by_suffix(url)
+    if named and not named.markers:
+        raise InputError(f"Only Zarr, N5 and precomputed are read from a URL. Download {url} first.")
+    ask([url, array, array / "0", array / "s0"])
+    if kind := _marked(array, url, array / "s0"):
+        return kind
+    check_access(array)
+    if kind := next((kind for kind in map(format_by_suffix, (url, *url.parents)) if kind and kind.markers), None):
+        return kind
+    raise InputError(f"There is no Zarr, N5 or precomputed volume at {url}. Check the address.")

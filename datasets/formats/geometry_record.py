@@ -24,7 +24,8 @@ def whole_geometry(stored: Stored) -> Geometry:
     if ATTRIBUTE not in attributes:
         if "znn_job" in attributes and not (header.nifti or any(header.origin or ())):
             return replace(header, origin=None)  # znn 0.3 wrote an origin of 0 whatever its input had.
-        return replace(header, from_corner=bool({"resolution", "voxel_size", "offset"} & attributes.keys()))
+        is_cremi = bool({"resolution", "voxel_size", "offset"} & attributes.keys())
+        return replace(header, from_corner=header.from_corner or is_cremi)
     lengths = dict(zip(stored.axes or "", stored.array.shape, strict=False))
     try:
         record = json.loads(attributes[ATTRIBUTE])

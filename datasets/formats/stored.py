@@ -10,6 +10,7 @@ from typing import Any
 from ...engine.errors import InputError, suggest
 from ..box import sizes_text
 from ..geometry import Geometry
+from ..stores.url import Location
 from .values import is_opaque
 
 _MARK = b"znn:"
@@ -25,7 +26,8 @@ class Stored:
     geometry: Geometry = field(default_factory=Geometry)  # Along the axes that the file calls z, y and x.
     attributes: Mapping[str, Any] = field(default_factory=dict)
     dataset: str | None = None
-    files: Sequence[Path] = ()  # Every file that holds voxels or header. A folder stands for all that is in it.
+    # Every file that holds voxels or header. A folder stands for all that is in it. At a URL, only the headers.
+    files: Sequence[Location] = ()
     datasets: Sequence[tuple[Path, str]] = ()  # Every HDF5 file and name on the way to the voxels, links included.
     geometry_is_by_name: bool = False  # With no `axes`, it is for whichever prove to be z,y,x, not for stored order.
     has_alpha: bool = False  # The last channel is opacity.
@@ -63,7 +65,7 @@ def unpack_attributes(comments: Iterable[bytes]) -> dict[str, Any]:
     return next((json.loads(text.removeprefix(_MARK)) for text in comments if text.startswith(_MARK)), {})
 
 
-def choose_dataset(path: Path, wanted: str | None, shapes: Mapping[str, Sequence[int]]) -> str:
+def choose_dataset(path: Location, wanted: str | None, shapes: Mapping[str, Sequence[int]]) -> str:
     """Return the only volume in a file if none is asked for. Otherwise raise an error that lists what there is."""
     if wanted is None and len(shapes) == 1:
         return next(iter(shapes))

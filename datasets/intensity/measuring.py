@@ -159,7 +159,7 @@ def _section_moments(volume: Volume, fences: Sequence[Range]) -> np.ndarray:
 def _blocks(volume: Volume, boxes: Sequence[Box]) -> Iterator[tuple[Box, np.ndarray]]:
     """Yield each box with its c,z,y,x voxels, which are finite."""
     is_long = sum(box.size for box in boxes) > specimen.WHOLE_VOLUME
-    for done, box in enumerate(boxes, 1):
-        yield box, check_finite(volume.read(box), volume.name, box)
+    for done, (box, voxels) in enumerate(zip(boxes, volume.read_each(boxes), strict=True), 1):
+        yield box, check_finite(voxels, volume.name, box)
         if is_long:
             advance("Looking for the specimen", done, len(boxes))

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...engine.errors import InputError
 from ..geometry import ROUNDING, Geometry
+from ..stores.url import on_disk
 from ..volume import SMALL, Volume, open_volume
 from .identity import Identity, in_terms_of_0_3, stamp
 from .writer import Writer
@@ -35,9 +36,9 @@ def _is_current(writer: Writer, inputs: Sequence[Volume | Path | str]) -> bool:
     """Check a result of znn 0.3 for what its stamp leaves out: its geometry, and the files behind an input's links."""
     large = [each for each in inputs if isinstance(each, Volume) and each.nbytes > SMALL]
     written = writer.target.stat().st_mtime_ns
-    linked = (file for each in large if each.path and each.path.is_file() for file in each.files[1:])
+    linked = (file for each in large if isinstance(each.path, Path) and each.path.is_file() for file in each.files[1:])
     wanted = writer.layout.geometry
     is_placed = np.array_equal(wanted.affine, Geometry.of(wanted.voxel_size).affine) or np.allclose(
         open_volume(writer.address).geometry.affine, wanted.affine, rtol=ROUNDING, atol=ROUNDING * wanted.sides.min()
     )
-    return is_placed and all(file.stat().st_mtime_ns <= written for file in linked)
+    return is_placed and all(file.stat().st_mtime_ns <= written for file in on_disk(linked))

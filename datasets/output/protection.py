@@ -9,6 +9,7 @@ from ...engine.errors import InputError
 from ..formats import format_by_suffix, split_address
 from ..formats.handles import open_hdf5
 from ..formats.stored import reading
+from ..stores.url import Url, on_disk
 from ..volume import Volume
 
 Inode = tuple[int, int]  # A device and a file's number on it, which all names of the file share.
@@ -23,6 +24,8 @@ class Inputs:
         self._datasets: dict[Inode, dict[str, str]] = defaultdict(dict)  # The names read in each HDF5 file.
         self._arrays: dict[Path, str] = {}  # The folders of Zarr arrays.
         self._sections: dict[Path, str] = {}  # Folders of sections.
+        self._remote: dict[Url, str] = {}  # Remote arrays, and the folders that hold one.
+        self._remote_arrays: dict[Url, str] = {}
         for each in inputs:
             self.add(each)
 
@@ -34,19 +37,26 @@ class Inputs:
             return
         for file, dataset in source.datasets:
             self._datasets[_inode(file)][dataset] = source.name
+        if source.files and isinstance(header := source.files[0], Url):
+            self._remote |= dict.fromkeys(header.parents, source.name)
+            self._remote_arrays[header.parent] = source.name
+        files = on_disk(source.files)
         containers = {file for file, _ in source.datasets}
-        for path in {*source.files, *(folder for file in source.files for folder in file.parents)} - containers:
+        for path in {*files, *(folder for file in files for folder in file.parents)} - containers:
             self._whole[_inode(path)] = source.name
-        arrays = [path for path in source.files if path.is_dir()]
+        arrays = [path for path in files if path.is_dir()]
         self._arrays |= dict.fromkeys(arrays, source.name)
-        if source.path and source.path.is_dir() and not arrays:
+        if isinstance(source.path, Path) and source.path.is_dir() and not arrays:
             self._sections[source.path.resolve()] = source.name
 
     def protect_from(self, address: str | PathLike) -> None:
         """Refuse an output that is an input, holds one, or lies inside one."""
         path, dataset = split_address(address)
-        if name := self._harmed(path, dataset or "main"):
+        if name := self._harmed_remotely(path) if isinstance(path, Url) else self._harmed(path, dataset or "main"):
             raise InputError(f"Writing {address} would change {name}, which is an input. Choose another output.")
+
+    def _harmed_remotely(self, url: Url) -> str | None:
+        return next(filter(None, [self._remote.get(url), *map(self._remote_arrays.get, url.parents)]), None)
 
     def _harmed(self, path: Path, dataset: str) -> str | None:
         """Return the name of an input that writing this file or dataset would change, if there is one."""

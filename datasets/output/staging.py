@@ -56,7 +56,9 @@ def open_output(
     If `watch` sees an input change, the run stops and no result is put in place.
     """
     if shared and (address is None or not make_writer(address, layout).is_shareable):
-        raise InputError("Workers write side by side, which only OME-Zarr allows. End the output's name in .zarr.")
+        raise InputError(
+            "Workers write side by side, which only OME-Zarr and precomputed allow. End the output's name in .zarr."
+        )
     watch = watch or Watch({})
     if address is None:
         with _in_memory(layout, map_unordered) as output:
@@ -133,13 +135,15 @@ def _start(writer: Writer, job: Identity, room: int) -> Journal:
 @contextmanager
 def _claimed(writer: Writer, inputs: Sequence[Volume | Path | str]) -> Iterator[None]:
     """Be the only command that writes the target, which must be no input. An `OSError` becomes an `InputError`."""
-    folder, busy = writer.folder.parent, f"{writer.target} is locked: another command is writing it."
+    folder, busy = (
+        writer.folder.parent,
+        f"{writer.place} is locked: another command is writing it. Wait for that to end.",
+    )
     try:
         Inputs(inputs).protect_from(writer.address)
         folder.mkdir(parents=True, exist_ok=True)
         try:
-            with locked(folder / "lock", f"{busy} Wait for that to end."):
-                writer.recover()
+            with locked(folder / "lock", busy), writer.claimed(busy):
                 yield
         finally:
             with suppress(OSError):  # It stays while it holds unfinished work, or another command's lock.

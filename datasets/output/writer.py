@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from math import prod
 from os import PathLike
 from pathlib import Path
@@ -14,6 +15,7 @@ from ...engine.base.files import restore_hard_links
 from ...engine.errors import InputError
 from ..box import Box, Triple
 from ..formats import output_format, split_address
+from ..stores.url import Location, Url
 from .identity import digest
 from .layout import Layout
 
@@ -44,7 +46,9 @@ class Writer(ABC):
 
     def __init__(self, address: str | PathLike, layout: Layout):
         path, dataset = split_address(address)
+        assert isinstance(path, Path)
         self.address, self.layout, self.target = str(address), layout, path.resolve()
+        self.place: Location = self.target  # Where the user finds the result. For a bucket, `target` is a stand-in.
         self.dataset = dataset or "main"  # The result's name, if its file can hold several.
         self.folder = Path(f"{self.target}.partial") / digest(self.dataset)[:8]
         self.scratch = self.folder / "blocks"  # The file or folder that collects the blocks.
@@ -106,6 +110,12 @@ class Writer(ABC):
     def publish(self) -> None:
         """Put the whole result in place, in one step. After a kill, this may be called again."""
 
+    @contextmanager
+    def claimed(self, busy: str) -> Iterator[None]:
+        """Surround all work on the result, once `folder` is locked. `busy` is the message if another command has it."""
+        self.recover()
+        yield
+
     def recover(self) -> None:
         """Finish what an interrupted `publish` has left to do to the target."""
         if self.target.is_file():
@@ -118,6 +128,8 @@ def make_writer(address: str | PathLike, layout: Layout) -> Writer:
     kind = output_format(path)
     if dataset and not kind.default_dataset:
         raise InputError(f"Only an HDF5 output has named datasets. Leave ':/{dataset}' out of {address}.")
+    if isinstance(path, Url):
+        return kind.writer_class(in_bucket=True)(address, layout)
     if path.is_dir() and not kind.markers:
         raise InputError(f"{path} is a folder. Choose another name for the output.")
     return kind.writer_class()(address, layout)

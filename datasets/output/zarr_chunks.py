@@ -20,7 +20,7 @@ from .pyramid import padded
 from .writer import Piece
 
 Channel = tuple[int, ...]  # A chunk's index along the channel axis. It is empty for object ids.
-_CACHES = (".DS_Store", "Thumbs.db", ".zmetadata")  # Other programs leave these in a store, and make them again.
+CACHES = (".DS_Store", "Thumbs.db", ".zmetadata")  # Other programs leave these in a store, and make them again.
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def foreign_files(store: Path) -> Iterator[Path]:
     metadata = {name: json.loads(path.read_bytes()) for name, path in arrays.items() if path.exists()}
     for path in store.rglob("*"):
         level, *index = path.relative_to(store).parts
-        if path.name in _CACHES or (path.name in (".zgroup", ".zattrs", ".zarray") and len(index) <= 1):
+        if path.name in CACHES or (path.name in (".zgroup", ".zattrs", ".zarray") and len(index) <= 1):
             continue
         shape, chunks = (metadata.get(level, {}).get(key, ()) for key in ("shape", "chunks"))
         is_on_grid = all(
