@@ -8,6 +8,7 @@ import numpy as np
 
 from ..engine.errors import InputError
 from .box import Box, Triple, sizes_text, triple
+from .channels import joined
 from .formats import read_stored
 from .geometry import Geometry
 from .labels import LabelIndex, Labels, as_ids
@@ -35,12 +36,7 @@ def stacked(volumes: Sequence[Volume]) -> Volume:
     volumes = [first, *(_as_channel(other, Grid.of(first)) for other in others)]
     if not others:
         return first
-    shape = (sum(volume.shape[0] for volume in volumes), *first.shape[1:])
-    dtype = np.result_type(*(volume.dtype for volume in volumes))
-    whole = replace(first, shape=shape, dtype=dtype, view=" ".join(volume.fingerprint() for volume in volumes))
-    whole = replace(whole, files=[file for volume in volumes for file in volume.files])
-    whole = replace(whole, datasets=[dataset for volume in volumes for dataset in volume.datasets])
-    return replace(whole, fetch=lambda box: np.concatenate([volume.fetch(box) for volume in volumes]))
+    return joined(volumes, " ".join(volume.fingerprint() for volume in volumes))
 
 
 def _as_channel(volume: Volume, grid: Grid) -> Volume:

@@ -5,17 +5,23 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.errors import InputError
+from .stores.url import is_url, public
 from .wildcard import expand
 
 
 def locate(source: Any, folder: Path) -> Any:
-    """Return an address, or a list or table of them, made absolute from `folder`. Anything else is left as it is."""
+    """Return an address, or a list or table of them, made absolute from `folder`. A URL loses its secret.
+
+    Anything else is left as it is.
+    """
     if isinstance(source, dict):
         return {name: locate(item, folder) for name, item in source.items()}
     if isinstance(source, list | tuple):
         return [locate(item, folder) for item in source]
     if not isinstance(source, str | Path):
         return source
+    if is_url(source):
+        return public(str(source))
     parts = Path(folder, os.path.expanduser(source)).absolute().parts
     last = max((place for place, part in enumerate(parts) if part == ".."), default=0)
     path = Path(*parts[: last + 1]).resolve().joinpath(*parts[last + 1 :])  # `link/..` is the target's parent.

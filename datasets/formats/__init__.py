@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from itertools import product
 from json import JSONDecodeError
-from os import PathLike, fspath
-from os.path import exists, expanduser, isdir
+from os import PathLike, fspath, sep
+from os.path import exists, expanduser, isdir, splitdrive
 from pathlib import Path
 from typing import Any
 
 from ...engine.errors import InputError
-from ..stores.headers import ask, check_access, has_header, read_header
+from ..stores.headers import HEADERS, ask, check_access, has_header, read_header
 from ..stores.url import Location, Url, is_url, split_url
+from .dicom_files import is_dicom
 from .stored import Stored, reading
 
 
@@ -62,10 +63,18 @@ FORMATS = [
         marker_keys=("scales",),
         bucket_writer="output.precomputed:BucketPrecomputedWriter",
     ),
-    VolumeFormat("mrc", (".mrc", ".map", ".rec", ".st", ".mrcs", ".mrc.gz", ".map.gz")),
+    VolumeFormat("mrc", (".mrc", ".map", ".rec", ".st", ".mrcs", ".mrc.gz", ".map.gz"), "output.mrc:MrcWriter"),
     VolumeFormat("nifti", (".nii", ".nii.gz"), "output.nifti:NiftiWriter"),
     VolumeFormat("npy", (".npy",)),
-    VolumeFormat("picture", (".png", ".jpg", ".jpeg", ".bmp"), is_section=True),
+    VolumeFormat("nrrd", (".nrrd",), "output.nrrd:NrrdWriter", has_series=True),
+    VolumeFormat("nrrd", (".nhdr",), has_series=True),
+    VolumeFormat("picture", (".png",), "output.png:PngWriter", ("sections.json",), is_section=True),
+    VolumeFormat("picture", (".jpg", ".jpeg", ".bmp"), is_section=True),
+    VolumeFormat("czi", (".czi",), is_container=True),
+    VolumeFormat("nd2", (".nd2",), is_container=True),
+    VolumeFormat("lif", (".lif",), is_container=True),
+    VolumeFormat("imaris", (".ims",), has_series=True),
+    _DICOM := VolumeFormat("dicom", (".dcm",), is_container=True),
 ]
 _SECTIONS = VolumeFormat("sections")  # Any folder that no format claims.
 
@@ -89,13 +98,13 @@ def output_format(path: Location) -> VolumeFormat:
 def split_address(address: str | PathLike) -> tuple[Location, str | None]:
     """Split `FILE` or `FILE:/DATASET` into a path and a dataset. After a container's suffix, the slash may be left out.
 
-    A colon may also be part of a name, as in the folder `run 1:/`.
+    A colon may also be part of a name, as in the folder `run 1:/`, or of a drive on Windows.
     """
     text = fspath(address)
     if is_url(text):
         return split_url(text)
-    for colon in re.finditer(":", text):
-        file, rest = text[: colon.start()], text[colon.end() :]
+    for colon in re.compile(":").finditer(text, len(splitdrive(text)[0])):
+        file, rest = text[: colon.start()], text[colon.end() :].replace(sep, "/")  # A Windows `Path` turns slashes.
         kind = format_by_suffix(Path(file))
         ends_folder = isdir(expanduser(f"{file}:")) or (not kind and format_by_suffix(Path(rest.partition(":")[0])))
         if (rest.startswith("/") and not ends_folder) or (kind and kind.is_container and not exists(text)):
@@ -128,16 +137,23 @@ def _format_of(path: Location, dataset: str | None = None) -> VolumeFormat:
         raise InputError(f"{path} does not exist. {remedy}")
     named = format_by_suffix(path)
     if path.is_dir():
-        return named if named and named.markers else _marked(path, path / "s0") or _SECTIONS
+        marked = named if named and named.markers else _marked(FORMATS, path, path / "s0")
+        return marked or (_DICOM if is_dicom(path, _is_section) else _SECTIONS)
+    if named is None and is_dicom(path, _is_section):
+        return _DICOM
     if named is None:
         known = ", ".join(suffix for kind in FORMATS for suffix in kind.suffixes)
         raise InputError(f"{path} is not named like a volume. Give a folder of sections, or one of: {known}.")
     return named
 
 
-def _marked(*folders: Location) -> VolumeFormat | None:
+def _is_section(path: Path) -> bool:
+    return bool((kind := format_by_suffix(path)) and kind.is_section)
+
+
+def _marked(kinds: list[VolumeFormat], *folders: Location) -> VolumeFormat | None:
     """Return the format of the first folder that has a format's marker. A stack may have notes under such a name."""
-    for folder, kind in product(folders, FORMATS):
+    for folder, kind in product(folders, kinds):
         for file in filter(has_header, (folder / name for name in kind.markers)):
             with suppress(JSONDecodeError, UnicodeError, AttributeError):
                 if not kind.marker_keys or read_header(file).keys() & set(kind.marker_keys):
@@ -147,13 +163,13 @@ def _marked(*folders: Location) -> VolumeFormat | None:
 
 def _remote_format(url: Url, array: Url) -> VolumeFormat:
     """Return the format at a URL: by its headers, or else by the name of a folder on the way to it."""
-    named = format_by_suffix(url)
-    if named and not named.markers:
+    kinds = [kind for kind in FORMATS if kind.markers and {*kind.markers} <= {*HEADERS}]
+    if format_by_suffix(url) not in (None, *kinds):
         raise InputError(f"Only Zarr, N5 and precomputed are read from a URL. Download {url} first.")
     ask([url, array, array / "0", array / "s0"])
-    if kind := _marked(array, url, array / "s0"):
+    if kind := _marked(kinds, array, url, array / "s0"):
         return kind
     check_access(array)
-    if kind := next((kind for kind in map(format_by_suffix, (url, *url.parents)) if kind and kind.markers), None):
+    if kind := next((kind for kind in map(format_by_suffix, (url, *url.parents)) if kind in kinds), None):
         return kind
     raise InputError(f"There is no Zarr, N5 or precomputed volume at {url}. Check the address.")

@@ -14,7 +14,13 @@ from ..stores.url import Location
 from .values import is_opaque
 
 _MARK = b"znn:"
-_EXTRAS = ("hdf5plugin", "imagecodecs", "mrcfile", "nibabel")
+_EXTRAS = {  # For each optional module, its package and the extra of znn that has it.
+    **{name: (name, "formats") for name in ("hdf5plugin", "imagecodecs", "mrcfile", "nibabel")},
+    **{name: (name, "microscopes") for name in ("czifile", "liffile", "nd2")},
+    "gdcm": ("python-gdcm", "clinical"),
+    "nrrd": ("pynrrd", "clinical"),
+    "pydicom": ("pydicom", "clinical"),
+}
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,9 @@ def reading(what: str) -> Iterator[None]:
     except PermissionError as error:
         raise InputError(f"You have no permission to read {what}.") from error
     except Exception as error:
-        if extra := next((name for name in _EXTRAS if f"'{name}'" in str(error)), None):
-            raise InputError(f"{what} needs the package {extra}. Run: pip install {extra}") from error
+        for module, (package, extra) in _EXTRAS.items():
+            if f"'{module}'" in str(error):
+                raise InputError(
+                    f"{what} needs the package {package}, from znn's extra [{extra}]. Run: pip install {package}"
+                ) from error
         raise InputError(f"Cannot read {what}: {error}. If it is truncated or damaged, copy it again.") from error

@@ -10,7 +10,7 @@ from uuid import uuid4
 import numpy as np
 
 from ...engine.base.block_loop import MapUnordered, run_blocks
-from ...engine.base.files import copy_permissions, sync
+from ...engine.base.files import copy_permissions, rename, sync
 from ...engine.errors import InputError
 from ..box import Box, Triple, triple
 from .journal import Journal
@@ -65,8 +65,8 @@ class PyramidWriter(Writer):
             for path in (*self.scratch.rglob("*"), self.scratch):
                 if path.is_dir() or header.exists():
                     copy_permissions(self.target if path.is_dir() else header, path)
-            self.target.replace(self.folder / f"replaced-{uuid4().hex}")
-        self.scratch.replace(self.target)
+            rename(self.target, self.folder / f"replaced-{uuid4().hex}")
+        rename(self.scratch, self.target)
         sync(self.target.parent)
 
     @property

@@ -12,7 +12,7 @@ from ..formats.stored import reading
 from ..stores.url import Url, on_disk
 from ..volume import Volume
 
-Inode = tuple[int, int]  # A device and a file's number on it, which all names of the file share.
+Inode = tuple[int, int | Path]  # A device and a file's number on it, which all names of the file share.
 
 
 class Inputs:
@@ -84,4 +84,4 @@ def _harmed_dataset(path: Path, dataset: str, read: dict[str, str]) -> str | Non
 
 def _inode(path: Path) -> Inode:
     status = path.stat()
-    return status.st_dev, status.st_ino
+    return status.st_dev, status.st_ino or path.resolve()  # Some network and cloud drives on Windows give every file 0.
