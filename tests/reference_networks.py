@@ -182,6 +182,7 @@ def _values(layers, inputs, arrays):
 
 
 def evaluate(network, x):
-    """The output of a network that has one input, as at inference."""
-    values = _values(network.layers, dict.fromkeys(network.inputs, x.astype(float)), network.arrays)
+    """The output of a network as at inference, for its one input or for its inputs by name."""
+    inputs = x if isinstance(x, dict) else dict.fromkeys(network.inputs, x)
+    values = _values(network.layers, {name: a.astype(float) for name, a in inputs.items()}, network.arrays)
     return np.concatenate([values[name] for name in network.outputs], 1)

@@ -1,4 +1,4 @@
-"""ONNX operators that become transfer functions, voxelwise arithmetic and sums."""
+"""ONNX operators that become transfer functions, voxelwise arithmetic, layer norm and sums."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,7 +9,8 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from ....errors import InputError
-from ...layers import Add, Divide, Layer, Maxout, Mean, Multiply, PRelu, Subtract, Sum
+from ...layers import Add, Divide, L2Norm, Layer, LayerNorm, Maxout, Mean, Multiply, PRelu, Subtract, Sum
+from .idioms import layer_norm_of, unexpanded
 from .read_shapes import as_layers, channel_values, expanded
 from .trace import Call, Tensor, Trace, Value, compact, per_channel
 
@@ -22,13 +23,28 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
     "Sigmoid": ("sigmoid", {}),
     "Softsign": ("soft_sign", {}),
     "Softplus": ("softplus", {}),
+    "Abs": ("abs", {}),
+    "Erf": ("erf", {}),
+    "Sqrt": ("sqrt", {}),
 }
-ARITHMETIC: dict[str, type[Layer]] = {"Add": Add, "Sub": Subtract, "Mul": Multiply, "Div": Divide, "Max": Maxout}
+ARITHMETIC: dict[str, type[Layer]] = {"Add": Add, "Sub": Subtract, "Mul": Multiply, "Max": Maxout}
 _LARGEST = float(np.finfo(np.float32).max)
 
 
 def _activation(function: str, defaults: dict[str, float], call: Call) -> Tensor:
     return call.trace.activate(call.tensor(), function, *(call.get(*item) for item in defaults.items()))
+
+
+def _gelu(call: Call) -> Tensor:
+    exact = call.choice("approximate", "none", "tanh") == "none"
+    return call.trace.activate(call.tensor(), "gelu" if exact else "gelu_tanh")
+
+
+def _power(call: Call) -> Tensor:
+    x, exponent = call.tensor(), call.array(1, "Y")
+    if exponent.size != 1 or exponent.ndim > len(x.shape):
+        raise InputError("its exponent must be a single number.")
+    return call.trace.activate(x, "power", exponent.item())
 
 
 def _softmax(call: Call) -> Tensor:
@@ -41,8 +57,8 @@ def _softmax(call: Call) -> Tensor:
 
 
 def _prelu(call: Call) -> Tensor:
-    x = call.tensor().plain()
-    slope = channel_values(call.array(1, "slope"), len(x.shape))
+    x = call.tensor()
+    slope = channel_values(call.array(1, "slope"), x.axes)
     return call.trace.add(PRelu, x, arrays={"slope": per_channel(slope)}, shared=slope.size == 1)
 
 
@@ -50,12 +66,34 @@ def _combine(trace: Trace, kind: type[Layer], values: Sequence[Value]) -> Tensor
     """Combine values voxel by voxel. A constant that is larger than the others broadcasts them to its size."""
     if len(values) == 1 and isinstance(values[0], Tensor):
         return values[0]
-    y = trace.add(kind, *as_layers(trace, values, learned=kind in (Add, Multiply)))
+    narrow = [unexpanded(trace, x) if isinstance(x, Tensor) else x for x in values]
+    y = trace.add(kind, *as_layers(trace, narrow, learned=kind in (Add, Multiply)))
     return expanded(trace, y, np.broadcast_shapes(y.shape, *(value.shape for value in values)))
 
 
 def _arithmetic(kind: type[Layer], call: Call) -> Tensor:
     return _combine(call.trace, kind, call.inputs)
+
+
+def _divide(call: Call) -> Tensor:
+    above, below = call.inputs
+    y = _combine(call.trace, Divide, [above, below])
+    if isinstance(above, Tensor) and isinstance(below, Tensor) and (found := layer_norm_of(call.trace, above, below)):
+        x, eps = found
+        ones = per_channel(np.ones(x.channels, np.float32))
+        return replace(call.trace.add(LayerNorm, x, arrays={"scale": ones, "shift": 0 * ones}, eps=eps), view=y.view)
+    return y
+
+
+def _layer_norm(call: Call) -> Tensor:
+    x = call.tensor()
+    if (along := x.axes[call.get("axis", -1) :]) != "c":
+        raise InputError(f"its axis runs along {along}, but only the channels are supported.")
+    scale, shift = call.array(1, "Scale"), call.array(2, "B")
+    given = {"scale": scale, "shift": np.zeros(1, np.float32) if shift is None else shift}
+    arrays = {key: per_channel(channel_values(a, x.axes) * np.ones(x.channels, np.float32)) for key, a in given.items()}
+    call.ignore("stash_type")
+    return call.trace.add(LayerNorm, x, arrays=arrays, eps=call.get("epsilon", 1e-5))
 
 
 def _minimum(trace: Trace, values: Sequence[Value]) -> Tensor:
@@ -87,10 +125,10 @@ def _mish(call: Call) -> Tensor:
 
 
 def _reduce(kind: type[Sum], call: Call, axes: Sequence[int] | None = None) -> Tensor:
-    x = call.tensor().plain()
+    x = call.tensor()
     call.choice("noop_with_empty_axes", 0)
     letters = {x.axes[axis] for axis in axes or call.get("axes", range(len(x.shape)), 1)}
-    y = call.trace.add(kind, x, axes="".join(letter for letter in x.axes if letter in letters))
+    y = call.trace.add(kind, x, axes="".join(letter for letter in "nczyx" if letter in letters))
     if call.get("keepdims", 1):
         return y
     return replace(y, view=tuple(n for letter, n in zip(x.axes, y.view, strict=True) if letter not in letters))
@@ -127,6 +165,11 @@ VOXELWISE: dict[str, Callable[[Call], Any]] = {
     **{name: partial(_activation, *meaning) for name, meaning in ACTIVATIONS.items()},
     **{name: partial(_arithmetic, kind) for name, kind in ARITHMETIC.items()},
     "Sum": partial(_arithmetic, Add),
+    "Div": _divide,
+    "Pow": _power,
+    "Reciprocal": lambda call: call.trace.activate(call.tensor(), "power", -1),
+    "Gelu": _gelu,
+    "LayerNormalization": _layer_norm,
     "Min": lambda call: _minimum(call.trace, call.inputs),
     "Neg": lambda call: call.trace.activate(call.tensor(), "linear", -1),
     "Softmax": _softmax,
@@ -137,7 +180,8 @@ VOXELWISE: dict[str, Callable[[Call], Any]] = {
     "Mish": _mish,
     "ReduceSum": partial(_reduce, Sum),
     "ReduceMean": partial(_reduce, Mean),
-    "GlobalAveragePool": lambda call: _reduce(Mean, call, range(2, len(call.tensor().shape))),
+    "ReduceL2": partial(_reduce, L2Norm),
+    "GlobalAveragePool": lambda call: _reduce(Mean, call, range(2, len(call.tensor().plain().shape))),
     "Cast": lambda call: _cast(call, call.get("to")),
     "CastLike": _cast_like,
     "Dropout": _dropout,

@@ -8,9 +8,20 @@ from typing import Any
 import numpy as np
 
 from ....errors import InputError
-from ...layers import AveragePool, BatchNorm, Conv, ConvTranspose, GroupNorm, InstanceNorm, LocalResponseNorm, MaxPool
-from ...layers.base import ONES
-from .trace import Call, Tensor, lift, per_channel, triple
+from ...layers import (
+    AveragePool,
+    BatchNorm,
+    Conv,
+    ConvTranspose,
+    GroupNorm,
+    InstanceNorm,
+    LocalResponseNorm,
+    MaxPool,
+    Pad,
+)
+from ...layers.base import NO_PADDING, ONES, Padding, Triple
+from .trace import Call, Tensor, Trace, lift, per_channel, triple
+from .views import merged
 from .weights import from_transposed
 
 
@@ -44,15 +55,40 @@ def _window(call: Call, size: Sequence[int], output_padding: Sequence[int] | Non
 
 def _filter(call: Call, kind: type[Conv | ConvTranspose], weight: np.ndarray, bias: Any, **settings: Any) -> Tensor:
     arrays = {"weight": weight.reshape(lift(weight.shape))} | ({} if bias is None else {"bias": per_channel(bias)})
-    x = call.tensor().plain()
+    x = call.tensor().plain() if weight.ndim > 2 else call.tensor()
     return call.trace.add(kind, x, arrays=arrays, channels=weight.shape[1], bias=bias is not None, **settings)
+
+
+def _evenly_padded(
+    trace: Trace, x: Tensor, size: Triple, stride: Triple, dilation: Triple, padding: Padding
+) -> tuple[Tensor, Padding]:
+    """Return an input and padding with which a depthwise convolution's stride divides the size that is followed.
+
+    Blur pooling pads in a step of its own, or follows a max filter that takes a voxel off. As written it would seem
+    to suit only odd sizes, so its padding becomes a layer that has just the voxels which are read.
+    """
+    extents = [(k - 1) * d + 1 for k, d in zip(size, dilation, strict=True)]
+    windows = list(zip(extents, stride, padding, strict=True))
+    spans = [span and span.windowed(k, s, *pair) for span, (k, s, pair) in zip(x.frame, windows, strict=True)]
+    axes = [(span, n) for span, n in zip(spans, trace.tensors[0].size, strict=True) if span]
+    if any(n % span.step for span, n in axes) or not any(span.length(n) % 1 for span, n in axes):
+        return x, padding
+    source, widths, mode = x, padding, "zeros"
+    match trace.origin(x):
+        case Pad() as pad, unpadded if not np.any(padding):
+            source, widths, mode = unpadded.seen_as(x.axes), pad.padding, pad.mode
+    unread = [(n + sum(pair) - k) % s for n, (k, s, pair) in zip(x.size, windows, strict=True)]
+    read = tuple((before, after - spare) for (before, after), spare in zip(widths, unread, strict=True))
+    return (x, padding) if np.min(read) < 0 else (trace.add(Pad, source, padding=read, mode=mode), NO_PADDING)
 
 
 def _conv(call: Call) -> Tensor:
     weight = call.array(1, "W").swapaxes(0, 1)
     call.ignore("kernel_shape")
     window = _window(call, weight.shape[2:])
-    return _filter(call, Conv, weight, call.array(2, "B"), groups=call.get("group", 1), **window)
+    if (groups := call.get("group", 1)) == weight.shape[1] > 1:
+        call.inputs[0], window["padding"] = _evenly_padded(call.trace, call.tensor(), **window)
+    return _filter(call, Conv, weight, call.array(2, "B"), groups=groups, **window)
 
 
 def _conv_transpose(call: Call) -> Tensor:
@@ -64,10 +100,10 @@ def _conv_transpose(call: Call) -> Tensor:
 
 
 def _linear(call: Call) -> Tensor:
-    """Read a fully connected layer on pooled channels, as in squeeze and excitation."""
+    """Read a fully connected layer on the channels of each voxel, or on pooled ones, as a 1×1×1 convolution."""
     weight, bias = call.array(1, "B"), call.array(2, "C")
-    if len(call.tensor().shape) != 2 or weight.ndim != 2:
-        raise InputError("it is supported only on channels that were averaged over space.")
+    if call.tensor().axes[-1] != "c" or weight.ndim != 2:
+        raise InputError("it is supported only along the channels, which must be its input's last axis.")
     call.choice("transA", 0)
     call.choice("alpha", 1)
     call.choice("beta", 1)
@@ -83,7 +119,7 @@ def _pool(kind: type[MaxPool | AveragePool], call: Call) -> Tensor:
         if settings.pop("dilation") != ONES:
             raise InputError("dilations other than 1 are not supported.")
         settings["count_padding"] = bool(call.get("count_include_pad", 0))
-    return call.trace.add(kind, call.tensor(), **settings)
+    return call.trace.add(kind, call.tensor().plain(), **settings)
 
 
 def _arrays(call: Call, *keys: str) -> dict[str, np.ndarray]:
@@ -99,11 +135,16 @@ def _batch_norm(call: Call) -> Tensor:
     return call.trace.add(BatchNorm, call.tensor().plain(), arrays=arrays, eps=eps, momentum=momentum)
 
 
+def _is_in_order(x: Tensor) -> bool:
+    """Tell whether a tensor's values are in the order of batch, channels and space, in whatever shape."""
+    return merged(*x.view) == merged(*x.seen_as("nczyx").view)
+
+
 def _group_norm(call: Call) -> Tensor:
     """Read a group norm, which PyTorch writes as an InstanceNormalization of the shape (batch, groups, -1)."""
     x = call.tensor()
     groups = call.get("num_groups", x.shape[1])
-    if x.order or x.shape[0] != x.node.shape[0] or x.channels % x.shape[1]:
+    if not _is_in_order(x) or x.shape[0] != x.node.shape[0] or x.channels % x.shape[1]:
         raise InputError(f"its input of shape {x.shape} is not split into groups of channels.")
     given = _arrays(call, "scale", "shift")
     arrays = {key: array.repeat(x.channels // array.size, 1) for key, array in given.items()}
@@ -114,7 +155,7 @@ def _group_norm(call: Call) -> Tensor:
 
 def _lrn(call: Call) -> Tensor:
     x, size = call.tensor(), call.get("size")
-    if size % 2 == 0 or x.order or x.shape[:2] != x.node.shape[:2]:
+    if size % 2 == 0 or not _is_in_order(x) or x.shape[:2] != x.node.shape[:2]:
         raise InputError("it is supported only with an odd size, along the channels.")
     settings = {"bias": call.get("bias", 1), "alpha": call.get("alpha", 1e-4) / size, "beta": call.get("beta", 0.75)}
     return replace(call.trace.add(LocalResponseNorm, x, depth=size // 2, **settings), view=x.view)

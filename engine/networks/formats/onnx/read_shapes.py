@@ -1,4 +1,4 @@
-"""ONNX operators that cut, join, resize and rearrange. Their sizes become margins and factors, which suit any input."""
+"""ONNX operators that cut, join and resize. Their sizes become margins and factors, which suit any input."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,38 +10,50 @@ from typing import Any
 import numpy as np
 
 from ....errors import InputError
-from ...layers import Concat, Crop, Pad, Resize, Slice
+from ...layers import Concat, Crop, Pad, PixelShuffle, Resize, Slice, Unstack
 from ...layers.span import joined
 from ...network import MAX_CHANNELS, MAX_LAYERS
+from .idioms import repeated_sections
 from .read_filters import pairs
-from .trace import Call, Tensor, Trace, Value, compact, lift, triple
+from .trace import Call, Tensor, Trace, Value, compact, fullest
+from .views import channels_first, channels_last, shows
 
 PAD_MODES = {"constant": "zeros", "reflect": "reflect", "edge": "edge"}
+TENSORFLOW_NEAREST = "tf_half_pixel_for_nn"  # Half a voxel past `half_pixel`, so that its floor rounds to the nearest.
 
 
-def channel_values(array: np.ndarray, rank: int) -> np.ndarray:
-    """Return one number, or one for each channel, from a constant that is broadcast against `rank` axes."""
-    array = array.reshape((1,) * (rank - array.ndim) + array.shape)
-    first = array[(slice(1), slice(None)) + (slice(1),) * (rank - 2)]
-    if array.ndim > rank or first.size > MAX_CHANNELS or (compact(array) != compact(first)).any():
+def channel_values(array: np.ndarray, axes: str) -> np.ndarray:
+    """Return one number, or one for each channel, from a constant that is broadcast against these axes."""
+    array = array.reshape((1,) * (len(axes) - array.ndim) + array.shape)
+    first = array[tuple(slice(None if letter == "c" else 1) for letter in axes)]
+    if array.ndim > len(axes) or first.size > MAX_CHANNELS or (compact(array) != compact(first)).any():
         raise InputError(f"its constant of shape {array.shape} varies over space, and znn has only one per channel.")
     return first.ravel()
 
 
-def as_layers(trace: Trace, values: Sequence[Value], learned: bool = False) -> Sequence[Tensor]:
-    """Turn values that are about to be combined into layers.
+def _common_axes(xs: Sequence[Tensor], joined_axis: int | None = None) -> str:
+    """Return the axes of tensors that are about to meet. Where all have length 1, `joined_axis` is the channels."""
+    if len({len(x.axes) for x in xs}) > 1:
+        raise InputError("its inputs have unequal numbers of axes.")
+    choices = [fullest(xs).axes, channels_first(len(xs[0].axes)), channels_last(len(xs[0].axes))]
+    fitting = [letters for letters in choices if all(shows(x.view, letters, x.node.shape) for x in xs)]
+    if not fitting:
+        raise InputError(f"a Transpose has given its inputs different axes: {', '.join(x.axes for x in xs[:4])}.")
+    return next((each for each in fitting if joined_axis is None or each[joined_axis] == "c"), fitting[0])
+
+
+def as_layers(trace: Trace, values: Sequence[Value], learned: bool = False, axes: str = "") -> Sequence[Tensor]:
+    """Turn values that are about to be combined into layers, which ONNX sees with the same axes.
 
     Constants with several channels may be `learned` in fine-tuning.
     """
-    ranks = {len(x.plain().shape) for x in values if isinstance(x, Tensor)}
-    if len(ranks) > 1:
-        raise InputError("its inputs have unequal numbers of axes.")
+    axes = axes or _common_axes([x for x in values if isinstance(x, Tensor)])
     xs = []
     for value in values:
         if not isinstance(value, Tensor):
-            numbers = channel_values(value, *ranks)
+            numbers = channel_values(value, axes)
             value = trace.constant(numbers, learned and numbers.size > 1)
-        xs.append(value)
+        xs.append(value.seen_as(axes))
     return _aligned(trace, xs)
 
 
@@ -62,15 +74,19 @@ def _aligned(trace: Trace, xs: Sequence[Tensor]) -> Sequence[Tensor]:
 
 
 def _concat(call: Call) -> Tensor:
-    x, axis = next(x for x in call.inputs if isinstance(x, Tensor)), call.get("axis")
-    if x.axes[axis] != "c":
-        raise InputError(f"axis = {axis} is not supported, only the channels.")
-    return call.trace.add(Concat, *as_layers(call.trace, call.inputs))
+    xs, axis = [x for x in call.inputs if isinstance(x, Tensor)], call.get("axis")
+    axes = _common_axes(xs, axis)
+    if axes[axis] == "c":
+        return call.trace.add(Concat, *as_layers(call.trace, call.inputs, axes=axes))
+    if axes[axis] != "n" and len(xs) == len(call.inputs) and (found := repeated_sections(call.trace, xs, axes[axis])):
+        x, count = found
+        return call.trace.add(Resize, x, factor=tuple(float(count if each == axes[axis] else 1) for each in "zyx"))
+    raise InputError(f"axis = {axis} is not supported, only the channels.")
 
 
 def _cut(trace: Trace, x: Tensor, kept: dict[str, range]) -> Tensor:
     n, c, *space = (kept.get(letter, range(length)) for letter, length in zip("nczyx", x.node.shape, strict=True))
-    if len(n) < x.shape[0]:
+    if len(n) < x.node.shape[0]:
         raise InputError("it cuts the batch, which is not supported.")
     if len(c) < x.channels:
         x = trace.add(Slice, x, start=c.start, stop=c.stop)
@@ -79,7 +95,7 @@ def _cut(trace: Trace, x: Tensor, kept: dict[str, range]) -> Tensor:
 
 
 def _slice(call: Call) -> Tensor:
-    x = call.tensor().plain()
+    x = call.tensor()
     starts, ends = call.get("starts", index=1), call.get("ends", index=2)
     if set(steps := call.get("steps", [1], 4)) != {1}:
         raise InputError(f"steps = {steps} is not supported, only 1.")
@@ -88,22 +104,23 @@ def _slice(call: Call) -> Tensor:
 
 
 def _split(call: Call) -> list[Tensor]:
-    x, axis = call.tensor().plain(), call.get("axis", 0)
-    if x.axes[axis] != "c":
+    x, axis = call.tensor(), call.get("axis", 0)
+    letter, length = x.axes[axis], x.shape[axis]
+    if letter != "c" and call.outputs != length:
         raise InputError(f"axis = {axis} is not supported, only the channels.")
     call.ignore("num_outputs")
-    edges = accumulate(call.get("split", [-(-x.channels // call.outputs)] * call.outputs, 1), initial=0)
-    return [_cut(call.trace, x, {"c": range(x.channels)[start:stop]}) for start, stop in pairwise(edges)]
+    edges = accumulate(call.get("split", [-(-length // call.outputs)] * call.outputs, 1), initial=0)
+    return [_cut(call.trace, x, {letter: range(length)[start:stop]}) for start, stop in pairwise(edges)]
 
 
 def _gather(call: Call) -> Tensor:
     """Read `x[:, i]`, which picks one channel."""
-    x, axis, index = call.tensor().plain(), call.get("axis", 0), call.array(1, "indices")
+    x, axis, index = call.tensor(), call.get("axis", 0), call.array(1, "indices")
     if index.size != 1 or (x.axes[axis] != "c" and x.shape[axis] > 1):
         raise InputError("it is supported only for picking one channel.")
     at, axis = range(x.shape[axis])[index.item()], axis % len(x.shape)
     y = _cut(call.trace, x, {x.axes[axis]: range(at, at + 1)})
-    return replace(y, view=(*y.view[:axis], *index.shape, *y.view[axis + 1 :]))
+    return replace(y, view=(*y.view[:axis], *[()] * index.ndim, *y.view[axis + 1 :]))
 
 
 def _spatial(x: Tensor, axes: Sequence[int], values: Sequence[Any], neutral: Sequence[Any]) -> Any:
@@ -119,7 +136,7 @@ def _spatial(x: Tensor, axes: Sequence[int], values: Sequence[Any], neutral: Seq
 
 
 def _pad(call: Call) -> Tensor:
-    x = call.tensor().plain()
+    x = call.tensor()
     axes, pads = call.get("axes", range(len(x.shape)), 3), pairs(call.get("pads", index=1))
     mode = PAD_MODES[call.choice("mode", *PAD_MODES)]
     if np.any(value := call.get("value", 0, 2)) and mode == "zeros":
@@ -135,16 +152,20 @@ def _pad(call: Call) -> Tensor:
 
 
 def _resize(call: Call) -> Tensor:
-    x, old = call.tensor().plain(), call.opset < 11
+    x, old = call.tensor(), call.opset < 11
     call.choice("antialias", 0)
     call.choice("keep_aspect_ratio_policy", "stretch")
     call.ignore("cubic_coeff_a", "exclude_outside", "extrapolation_value")  # These matter in no mode that we have.
     coordinates = ("asymmetric",) if old else ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
     settings = {
         "mode": call.choice("mode", "nearest", "linear"),
-        "coordinates": call.choice("coordinate_transformation_mode", *coordinates),
+        "coordinates": call.choice("coordinate_transformation_mode", *coordinates, TENSORFLOW_NEAREST),
         "rounding": call.get("nearest_mode", "floor" if old else "round_prefer_floor"),
     }
+    if settings["coordinates"] == TENSORFLOW_NEAREST:
+        if (settings["mode"], settings["rounding"]) != ("nearest", "floor"):
+            raise InputError(f"{TENSORFLOW_NEAREST} is supported only with mode = nearest and nearest_mode = floor.")
+        settings |= {"coordinates": "half_pixel", "rounding": "round_prefer_ceil"}
     axes = call.get("axes", range(len(x.shape)))
     if sizes := call.get("sizes", index=3):
         return _resize_to(call.trace, x, _spatial(x, axes, sizes, x.node.shape), **settings)
@@ -172,7 +193,7 @@ def _resize_to(trace: Trace, x: Tensor, size: tuple[int, ...], **settings: Any) 
     if size == x.size:
         return x
     if not whole and (goal := trace.of_size(size)):
-        return replace(trace.add(Resize, x, goal, **settings), view=(*x.view[:2], *size[5 - len(x.view) :]))
+        return trace.add(Resize, x, goal, **settings).seen_as(x.axes)
     y = trace.add(Resize, x, factor=tuple(map(float, ratios)), **settings)
     if y.size != size or any(ratio.limit_denominator(64) != ratio for ratio in ratios):
         raise InputError(f"sizes = {size} are neither a simple multiple of {x.size} nor the size of another layer.")
@@ -180,58 +201,28 @@ def _resize_to(trace: Trace, x: Tensor, size: tuple[int, ...], **settings: Any) 
     return y
 
 
-def _repeat_channels(trace: Trace, x: Tensor, times: int) -> Tensor:
+def repeat_channels(trace: Trace, x: Tensor, times: int) -> Tensor:
+    """Join copies of a layer's output along the channels."""
     if times > MAX_LAYERS:
         raise InputError(f"it makes {times} copies, and the limit is {MAX_LAYERS}.")
     return trace.add(Concat, *[x] * times) if times > 1 else x
 
 
-def _expand(call: Call) -> Value:
-    x = call.inputs[0]
-    shape = np.broadcast_shapes(x.shape, tuple(call.get("shape", index=1)))
-    if not isinstance(x, Tensor):
-        return np.broadcast_to(x, shape)  # Takes no memory, though it may have the size of the image.
-    return expanded(call.trace, x, shape)
-
-
 def expanded(trace: Trace, x: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Broadcast a layer's output to a shape, as ONNX sees it."""
-    if len(shape) != len(x.shape) or shape[0] != x.shape[0]:
+    lengths = dict(zip(x.axes, shape, strict=False))
+    if len(shape) != len(x.shape) or lengths["n"] != x.node.shape[0]:
         raise InputError("it changes the batch or the number of axes, which is not supported.")
-    return _resize_to(trace, _repeat_channels(trace, x.plain(), shape[1] // x.channels), lift(shape)[2:])
+    size = tuple(lengths.get(letter, 1) for letter in "zyx")
+    return _resize_to(trace, repeat_channels(trace, x, lengths["c"] // x.channels), size)
 
 
-def _tile(call: Call) -> Tensor:
-    batch, channels, *space = repeats = call.get("repeats", index=1)
-    if (batch, *triple(space)) != (1, 1, 1, 1) or channels < 1:
-        raise InputError(f"repeats = {repeats} is not supported: only the channels can be repeated.")
-    return _repeat_channels(call.trace, call.tensor().plain(), channels)
-
-
-def _viewed(rearrange: Callable[[Call, np.ndarray], np.ndarray]) -> Callable[[Call], Tensor]:
-    """Read an operator that moves no value. NumPy works out its shape, on an array that takes no memory."""
-
-    def translate(call: Call) -> Tensor:
-        x = call.tensor()
-        return replace(x.plain() if x.order else x, view=rearrange(call, np.broadcast_to(False, x.shape)).shape)
-
-    return translate
-
-
-def _reshape(call: Call, x: np.ndarray) -> np.ndarray:
-    call.ignore("allowzero")  # No layer is empty.
-    return x.reshape([n or x.shape[axis] for axis, n in enumerate(call.get("shape", index=1))])
-
-
-def _squeeze(call: Call, x: np.ndarray) -> np.ndarray:
-    return x.squeeze(tuple(call.get("axes", (), 1)) or None)
-
-
-def _transpose(call: Call) -> Tensor:
-    x = call.tensor()
-    natural = tuple(range(len(x.view)))
-    order = tuple((x.order or natural)[axis] for axis in call.get("perm", natural[::-1]))
-    return replace(x, order=() if order == natural else order)
+def _depth_to_space(call: Call) -> Tensor:
+    x, side = call.tensor().plain(), call.get("blocksize")
+    kind = Unstack if call.choice("mode", "DCR", "CRD") == "DCR" else PixelShuffle
+    if len(x.shape) != 4:
+        raise ValueError("its input must have four axes")
+    return call.trace.add(kind, x, factor=(1, side, side))
 
 
 SHAPING: dict[str, Callable[[Call], Any]] = {
@@ -242,11 +233,5 @@ SHAPING: dict[str, Callable[[Call], Any]] = {
     "Pad": _pad,
     "Resize": _resize,
     "Upsample": _resize,
-    "Expand": _expand,
-    "Tile": _tile,
-    "Reshape": _viewed(_reshape),
-    "Squeeze": _viewed(_squeeze),
-    "Unsqueeze": _viewed(lambda call, x: np.expand_dims(x, call.get("axes", index=1))),
-    "Flatten": _viewed(lambda call, x: x.reshape(prod(x.shape[: call.get("axis", 1)]), -1)),
-    "Transpose": _transpose,
+    "DepthToSpace": _depth_to_space,
 }

@@ -12,26 +12,26 @@ from .... import ops
 from ....errors import InputError
 from ...geometry import MAX_FIELD
 from ...layers import Activation, Constant, Layer, LayerError
-from ...layers.base import Scope
+from ...layers.base import TYPES, Scope
 from ...layers.span import Frame, Span
 from ...network import MAX_CHANNELS, MAX_LAYERS, MAX_PARAMETERS
+from .views import View, channels_first, channels_last, mixed_up, shape_of, shows, upsampling, view_of
 
 MAX_COMPUTED = 50_000_000  # Values in all the constants that a file has us compute.
 
 
 @dataclass(frozen=True)
 class Tensor:
-    """A layer's output, which ONNX sees with the shape `view`, its axes then transposed by `order`."""
+    """A layer's output, and the view that ONNX has of it."""
 
     name: str
     node: ops.Node
     frame: Frame
-    view: tuple[int, ...]
-    order: tuple[int, ...] = ()
+    view: View
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.view[axis] for axis in self.order) or self.view
+        return shape_of(self.view)
 
     @property
     def channels(self) -> int:
@@ -42,18 +42,32 @@ class Tensor:
         return self.node.shape[2:]
 
     @property
+    def letters(self) -> str:
+        """A letter for each axis that ONNX sees, or none at all unless those are batch, channels and space."""
+        rank, own = len(self.view), "".join(part.letter for axis in self.view for part in axis)
+        if not 2 <= rank <= 5:
+            return ""
+        known = [own] if sorted(own) == sorted(channels_first(rank)) else []  # A Reshape forgets axes of length 1.
+        choices = *known, channels_first(rank), channels_last(rank)
+        return next((letters for letters in choices if shows(self.view, letters, self.node.shape)), "")
+
+    @property
     def axes(self) -> str:
-        """A letter for each axis that ONNX sees: "ncyx" in a 2D network."""
-        if not 2 <= len(self.view) <= 5 or lift(self.view) != self.node.shape:
-            raise InputError(f"a Reshape has given its input the shape {self.view}, which mixes channels and space.")
-        letters = "nc" + "zyx"[5 - len(self.view) :]
-        return "".join(letters[axis] for axis in self.order) or letters
+        """The `letters`, of a tensor that must have them: "ncyx" in a 2D network, or "nyxc" in one from Keras."""
+        if not (letters := self.letters):
+            raise InputError(mixed_up(self.shape))
+        return letters
+
+    def seen_as(self, letters: str) -> "Tensor":
+        """Return the same layer's output, as ONNX sees it with these axes."""
+        return replace(self, view=view_of(letters, self.node.shape))
 
     def plain(self) -> "Tensor":
-        """Return this tensor, provided that ONNX sees it as batch, channels and space."""
-        if self.axes and self.order:
-            raise InputError("a Transpose has moved its input's axes, and znn needs the channels first.")
-        return self
+        """Return this tensor, provided that ONNX sees it as batch, channels and space, in that order."""
+        letters = channels_first(len(self.axes))
+        if not shows(self.view, letters, self.node.shape):
+            raise InputError(f"a Transpose has put its input's axes in the order {self.axes}, and it takes {letters}.")
+        return self.seen_as(letters)
 
 
 def triple(values: Sequence[Any], fill: Any = 1) -> Any:
@@ -76,6 +90,11 @@ def compact(array: np.ndarray) -> np.ndarray:
     return array[(..., *(slice(None if stride else 1) for stride in array.strides))]
 
 
+def fullest(xs: Iterable[Tensor]) -> Tensor:
+    """Return the tensor that the others are broadcast against."""
+    return max(xs, key=lambda x: (len(x.view), sum(n > 1 for n in x.shape)))
+
+
 class Trace:
     """The layers and arrays found so far. `fixed` says that they are right only at the size that was followed."""
 
@@ -85,6 +104,8 @@ class Trace:
         self.arrays: dict[str, np.ndarray] = {}
         self.tensors: list[Tensor] = []
         self.fixed = False
+        self._origins: dict[str, tuple[Any, ...]] = {}
+        self._upsampled: dict[tuple[str, View], Tensor] = {}
         self._counts: Counter[str] = Counter()
         self._computed = self._read = 0
 
@@ -103,16 +124,17 @@ class Trace:
         if self._read > MAX_PARAMETERS:
             raise InputError(f"the constants that the nodes read are over the limit of {MAX_PARAMETERS:,} values.")
 
-    def input(self, shape: tuple[int, ...]) -> Tensor:
+    def input(self, shape: tuple[int, ...], letters: str) -> Tensor:
+        """Append an input of this n,c,z,y,x shape, which ONNX sees with these axes."""
         name = self._name("input")
         self.inputs[name] = shape[1]
-        self.tensors.append(Tensor(name, ops.variable(name, lift(shape)), (Span(),) * 3, shape))
+        self.tensors.append(Tensor(name, ops.variable(name, shape), (Span(),) * 3, view_of(letters, shape)))
         return self.tensors[-1]
 
     def add(
         self, kind: type[Layer], *xs: Tensor, arrays: Mapping[str, np.ndarray] | None = None, **settings: Any
     ) -> Tensor:
-        """Append a layer. Its output has as many axes as its inputs."""
+        """Append a layer. ONNX sees its output with the axes of the `fullest` input, or with the channels first."""
         if len(self.layers) >= MAX_LAYERS:
             raise InputError(f"the network is over the limit of {MAX_LAYERS} layers.")
         name = self._name(settings.get("function", kind.type))
@@ -125,15 +147,32 @@ class Trace:
             raise InputError(error.cause) from error  # The file does not know the layer's name.
         # An axis that was summed over and has grown again follows no input, so it has its exported length only.
         self.fixed |= any(span is None and n > 1 for span, n in zip(frame, node.shape[2:], strict=True))
-        rank = max((len(x.view) for x in xs), default=2)
+        letters = (fullest(xs).letters or "nczyx") if xs else "nc"
+        self._origins[name] = layer, *xs
         self.layers.append(layer)
-        self.tensors.append(Tensor(name, node, frame, (*node.shape[:2], *node.shape[7 - rank :])))
+        self.tensors.append(Tensor(name, node, frame, view_of(letters, node.shape)))
         return self.tensors[-1]
 
     def activate(self, x: Tensor, function: str, *args: float) -> Tensor:
         """Apply a function to each value, however ONNX sees them arranged."""
         y = self.add(Activation, x, function=function, args=tuple(map(float, args)))
-        return replace(y, view=x.view, order=x.order)
+        return replace(y, view=x.view)
+
+    def origin(self, x: Tensor) -> tuple[Any, ...]:
+        """Return the layer that made a tensor, and then its inputs. An input of the network has the layer None."""
+        return self._origins.get(x.name, (None,))
+
+    def settled(self, x: Tensor) -> Tensor:
+        """Return `x`, or if its view amounts to a pixel shuffle or to repeated voxels, a layer that does that."""
+        rank, key = len(x.view), (x.name, x.view)
+        if key in self._upsampled or x.letters or rank != len(self.tensors[0].view) or not all(x.frame):
+            return self._upsampled.get(key, x)
+        for letters in channels_first(rank), channels_last(rank):
+            if found := upsampling(x.view, letters, x.node.shape):
+                kind, factor = found
+                settings = {"factor": tuple(map(float, factor)) if kind == "resize" else factor}
+                return self._upsampled.setdefault(key, self.add(TYPES[kind], x, **settings).seen_as(letters))
+        return x
 
     def constant(self, values: np.ndarray, learned: bool = False) -> Tensor:
         return self.add(Constant, arrays={"value": per_channel(values)}, channels=values.size, learned=learned)

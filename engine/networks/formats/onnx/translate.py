@@ -14,12 +14,13 @@ from .folding import ON_CONSTANTS, fold, initializers, to_array
 from .read_arithmetic import VOXELWISE, is_float
 from .read_filters import FILTERS
 from .read_shapes import SHAPING
+from .read_views import VIEWING
 from .trace import Call, Tensor, Trace, Value
 
 MAX_NODES = 100_000  # A function's nodes count at each call.
 MAX_NESTING = 32
 _FOLD_NODES = 10  # What a step of arithmetic on constants counts for in a function, since it is slow.
-OPERATORS: dict[str, Callable[[Call], Any]] = FILTERS | VOXELWISE | SHAPING
+OPERATORS: dict[str, Callable[[Call], Any]] = FILTERS | VOXELWISE | SHAPING | VIEWING
 ON_ANYTHING: dict[str, Callable[[Call], Any]] = {
     "Identity": lambda call: call.inputs[0],
     "Shape": lambda call: np.array(call.inputs[0].shape[call.get("start") : call.get("end")], np.int64),
@@ -50,21 +51,25 @@ class _Scope:
 
 
 class Translation:
-    """One pass through a file at the given input shapes. `trace` collects the layers."""
+    """One pass through a file, `given` each input's n,c,z,y,x shape and its axes. `trace` collects the layers."""
 
     def __init__(
-        self, file: onnx.ModelProto, constants: dict[str, np.ndarray], shapes: dict[str, tuple[int, ...]]
+        self, file: onnx.ModelProto, constants: dict[str, np.ndarray], given: dict[str, tuple[tuple[int, ...], str]]
     ) -> None:
         self.trace, self.file, self.visited = Trace(), file, 0
         self.functions = {(each.domain, each.name, each.overload): each for each in file.functions}
-        inputs = {name: self.trace.input(shape) for name, shape in shapes.items()}
+        inputs = {name: self.trace.input(shape, axes) for name, (shape, axes) in given.items()}
         self.scope = _Scope(constants | inputs, opset_of(file))
         declared = (x for x in file.graph.input if x.name in inputs)
         self.integers = [inputs[x.name] for x in declared if not is_float(x.type.tensor_type.elem_type)]
 
     def outputs(self) -> list[Value]:
         """Translate the graph, and return its outputs."""
-        return self._follow(self.file.graph.node, [output.name for output in self.file.graph.output], self.scope)
+        graph = self.file.graph
+        return self._settled(self._follow(graph.node, [output.name for output in graph.output], self.scope))
+
+    def _settled(self, values: Sequence[Any]) -> list[Any]:
+        return [self.trace.settled(x) if isinstance(x, Tensor) else x for x in values]
 
     def _follow(self, nodes: Sequence[onnx.NodeProto], outputs: Iterable[str], scope: _Scope) -> list[Value]:
         self._check(nodes, scope.depth)
@@ -134,10 +139,25 @@ class Translation:
         operands = call.inputs[1:] if operator in ("Cast", "CastLike") else call.inputs
         if any(value is integer for value in operands for integer in self.integers):
             raise InputError("it computes on an input of integers, which is not supported. Cast that to float first.")
+        if operator not in VIEWING:
+            call.inputs = self._settled(call.inputs)
         results = OPERATORS[operator](call)
         if call.attributes:
             raise InputError(f"the attribute {', '.join(call.attributes)} is not supported. {_REMEDY}")
         return results if isinstance(results, list) else [results]
+
+
+def refuse_attention(graph: onnx.GraphProto, inputs: Iterable[str]) -> None:
+    """Refuse a graph that multiplies the image by itself as matrices, before one of its reshapes is refused instead."""
+    from_image = set(inputs)
+    for node in graph.node:
+        count = sum(name in from_image for name in node.input)
+        if node.op_type.endswith("Attention") or (node.op_type in ("MatMul", "Einsum") and count > 1):
+            raise InputError(
+                f"It has attention, in {_label(node)}, as transformers do. znn runs only convolutional networks."
+            )
+        if count and node.op_type not in ("Shape", "Size"):
+            from_image.update(filter(None, node.output))
 
 
 def opset_of(owner: onnx.ModelProto | onnx.FunctionProto) -> int:

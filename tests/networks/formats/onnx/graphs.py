@@ -79,13 +79,22 @@ def image(*shape):
     return np.random.default_rng(1).standard_normal(shape, np.float32)
 
 
-def in_onnxruntime(path, x):
-    """Five axes in and out. Several inputs share the channels, and several outputs are joined along them."""
+def _session(path):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(path, options)
+    return onnxruntime.InferenceSession(path, options)
+
+
+def raw_outputs(path, *xs):
+    session = _session(path)
+    return session.run(None, {i.name: x for i, x in zip(session.get_inputs(), xs, strict=True)})
+
+
+def in_onnxruntime(path, x):
+    """Five axes in and out. Several inputs share the channels, and several outputs are joined along them."""
+    session = _session(path)
     inputs = session.get_inputs()
     parts = np.split(x if len(inputs[0].shape) == 5 else x[:, :, 0], np.cumsum([i.shape[1] for i in inputs]), 1)
     y = np.concatenate(session.run(None, {i.name: part for i, part in zip(inputs, parts, strict=False)}), 1)

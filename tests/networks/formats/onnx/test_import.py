@@ -104,6 +104,9 @@ OPERATORS = {
             "x", g.normal(4, 2, 3, 2, 3), auto_pad="SAME_LOWER", strides=[2] * 3, output_padding=[1] * 3
         ),
     ),
+    "powers": (17, lambda g: g.Add(g.Pow("x", 3), g.Reciprocal(g.Sqrt(g.Pow(g.Add(g.Abs("x"), 0.5), -0.75))))),
+    "gelu": (20, lambda g: g.Sub(g.Gelu(g.Mul("x", 2.0)), g.Gelu(g.Erf("x"), approximate="tanh"))),
+    "unit vectors": (17, lambda g: g.Div("x", g.Expand(g.Clip(g.ReduceL2("x", axes=[1]), 1e-6), g.Shape("x")))),
     "crossed clip": (17, lambda g: g.Mul("x", g.Clip("x", 0.8, 0.5))),
     "negative division": (17, lambda g: g.Mul("x", g.Cast(g.Div(-7, 2), to=TensorProto.FLOAT))),
 }
@@ -236,12 +239,19 @@ def test_coarser_outputs_are_left_out_with_a_warning(tmp_path, caplog):
 
 
 REFUSED = {
-    "Erf, Sin": lambda g: g.Sin(g.Erf("x")),
+    "Cos, Sin": lambda g: g.Sin(g.Cos("x")),
     "com.example.Relu": lambda g: g.Relu("x", domain="com.example"),
     "a cast to INT64": lambda g: g.Neg(g.CastLike("x", 1)),
     "changes the batch": lambda g: g.Add("x", np.ones((2, 1, 1, 1, 1))),
     "both pads and auto_pad": lambda g: g.conv("x", 4, 2, (3, 3, 3), same=True, auto_pad="VALID"),
-    "Sqrt 'node0'": lambda g: g.Sqrt("x"),
+    "Floor 'node0'": lambda g: g.Floor("x"),
+    "attention, in MatMul": lambda g: g.MatMul(g.Transpose(y := g.Reshape("x", [1, 4, -1]), perm=[0, 2, 1]), y),
+    "attention, in Attention": lambda g: g.Attention(*[g.Reshape("x", [1, 4, 6, -1])] * 3),
+    "exponent must be a single": lambda g: g.Pow("x", g.positive(4, 1, 1, 1)),
+    "exponent is over the limit": lambda g: g.Pow("x", 1e30),
+    "runs along czyx": lambda g: g.LayerNormalization("x", g.positive(*SHAPE[1:]), axis=1),
+    "different axes": lambda g: g.Add(y := g.Slice("x", [0], [8], [4]), g.Transpose(y, perm=[0, 1, 2, 4, 3])),
+    "or single voxels": lambda g: g.Tile("x", [1, 1, 1, 2, 1]),
     "mode = cubic": lambda g: resize(g, [1.0, 1, 1, 2, 2], mode="cubic"),
     "antialias = 1": lambda g: resize(g, [1.0, 1, 1, 0.5, 0.5], antialias=1),
     "no whole number": lambda g: resize(g, [1.0, 1, 1.25, 1, 1]),
@@ -256,7 +266,7 @@ REFUSED = {
     "'W' must be a constant": lambda g: g.Conv("x", "x"),
     "Transpose": lambda g: g.Relu(g.Transpose("x", perm=[0, 1, 4, 3, 2])),
     "mixes channels and space": lambda g: g.conv(g.Reshape("x", [1, 8, 3, 8, 12]), 8, 1, (1, 1, 1)),
-    "ends in a Transpose or Reshape": lambda g: g.Reshape(g.Relu("x"), [1, 4, 8, 6, 12]),
+    "ends in a Transpose or Reshape": lambda g: g.Reshape(g.Relu("x"), [1, 4, 48, 12]),
     "second output": lambda g: g.MaxPool("x", kernel_shape=[2] * 3, outputs=2)[1],
     "NaN": lambda g: g.Conv("x", np.full((1, 4, 1, 1, 1), np.nan)),
     "are needed": lambda g: g.conv("x", 3, 2, (1, 1, 1)),
