@@ -191,14 +191,20 @@ def resize(
     x: Node, shape: Triple, mode: str = "nearest", coordinates: str = "asymmetric", rounding: str = "floor"
 ) -> Node:
     """Resample to a z,y,x shape, by `nearest` or `linear` interpolation."""
-    tables = []
+    positions = []
     for n, m in zip(x.shape[2:], shape, strict=True):
-        at = COORDINATES[coordinates](np.arange(m), m, n).clip(0, n - 1)[:, None]
-        if mode == "nearest" or n == m:
-            tables.append(AxisTable.of(n, ROUNDING[rounding](at).astype(int), 1.0))
-        else:
-            sources = at.astype(int) + np.arange(2)
-            tables.append(AxisTable.of(n, sources, 1 - abs(at - sources)))
+        at = COORDINATES[coordinates](np.arange(m), m, n).clip(0, n - 1)
+        positions.append(ROUNDING[rounding](at) if mode == "nearest" or n == m else at)
+    return resample(x, positions)
+
+
+def resample(x: Node, positions: Sequence[np.ndarray]) -> Node:
+    """Read a tensor at these positions along z, y and x, in voxels, and interpolate linearly between voxels."""
+    tables = []
+    for n, along in zip(x.shape[2:], positions, strict=True):
+        at = np.asarray(along, float)[:, None]
+        sources = at.astype(int) + np.arange(2 if (at % 1).any() else 1)
+        tables.append(AxisTable.of(n, sources, 1 - abs(at - sources)))
     return ReduceWindow("sum", tuple(tables))(x)
 
 
