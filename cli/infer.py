@@ -16,7 +16,11 @@ from .options import with_options
 def infer(
     model: Annotated[
         Path | None,
-        typer.Argument(metavar="MODEL", help="A run folder, model.h5, .onnx file or ZNN checkpoint; or ZNN's .cfg."),
+        typer.Argument(
+            metavar="MODEL",
+            help="A run folder, model.h5, .onnx file or ZNN checkpoint; or ZNN's .cfg. Several, joined by "
+            "commas or as a quoted pattern, are averaged.",
+        ),
     ] = None,
     volumes: Annotated[
         list[str] | None,

@@ -20,7 +20,7 @@ def forecast_job(job: InferenceJob, out: str) -> Forecast:
     tiling, layout, executor = job.plan.tiling, job.plan.layout, job.executor
     disk, free = disk_needed(out, layout)
     shape = np.ceil(np.multiply(tiling.tile, min(1, _TRIAL / max(tiling.seconds, 1e-9)) ** (1 / 3)))
-    trial = Box.of(shape, (0, 0, 0) if job.model.network.recurrent else tiling.box.start)  # A sweep starts at 0.
+    trial = Box.of(shape, (0, 0, 0) if job.models.is_recurrent else tiling.box.start)  # A sweep starts at 0.
     with TemporaryDirectory(prefix="znn-") as folder:
         blocks = job.blocks(Path(folder))
         blocks.mask = None
@@ -36,4 +36,6 @@ def forecast_job(job: InferenceJob, out: str) -> Forecast:
     stages = (pace * tiling.seconds * wanted / tiling.box.size, reading * wanted, disk / WRITTEN_A_SECOND)
     rounds = ceil(tiling.count / executor.workers)
     seconds = sum(stages) * rounds / tiling.count if executor.is_cluster or tiling.count == 1 else max(stages)
+    if job.previous_jobs:
+        seconds += sum(forecast_job(each, out).seconds for each in job.previous_jobs.values())
     return Forecast(out, tiling.tile, tiling.count, seconds, job.plan.budget.overhead + tiling.nbytes, disk, free)

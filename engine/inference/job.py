@@ -3,7 +3,7 @@
 import gc
 import time
 from collections.abc import Sequence
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from functools import cache, cached_property
 from pathlib import Path
 from tempfile import gettempdir
@@ -13,8 +13,6 @@ import numpy as np
 
 from ...datasets.box import sizes_text
 from ...datasets.fingerprint import Watch
-from ...datasets.intensity import Intensities, matched, measure, warn_of_drift
-from ...datasets.intensity.brightness import keeps_brightness
 from ...datasets.output import Output, Rereading, open_output
 from ...datasets.volume import Volume, open_volume
 from ..base.options import Chosen
@@ -22,34 +20,48 @@ from ..base.progress import log
 from ..base.shared_options import PathName
 from ..parallel.executor import Executor
 from .blocks import Blocks
-from .matching import is_blended
+from .budget import held_bytes
+from .matching import is_blended, prepared, with_labels
+from .models import ModelSet
 from .plan import InferencePlan
-from .predictors.cache import PredictorCache
 
 
 class InferenceJob:
-    """Predicts one volume with the cache's model, once. Construction plans the work, and computes nothing."""
+    """Predicts one volume with a set of models, once. Construction plans the work, and runs no network."""
 
-    def __init__(self, predictors: PredictorCache, volume: Volume, options: Chosen, executor: Executor):
-        self.model, self.volume, self.executor, self._predictors = predictors.model, volume, executor, predictors
+    def __init__(self, models: ModelSet, volume: Volume, options: Chosen, executor: Executor):
+        self.models, self.volume, self.executor, self._options = models, volume, executor, options
         self._mask_file = None if options.mask is None else open_volume(options.mask, expected_channels=1)
-        self._watch = Watch({"input": volume, "--mask": self._mask_file})
-        self._options = Chosen(given=vars(options) | {"mask": None})  # Workers get these, and the mask by itself.
-        self.plan = InferencePlan(predictors, volume, self._mask_file, options, executor)
+        self._watch, self._is_held = Watch({"input": volume, "--mask": self._mask_file}), False
+        if any(model.before for model in models.models):  # A crop reads all of the volume for the plan.
+            self._hold()
+        self.plan = InferencePlan(models, self.volume, self._mask_file, options, executor)
+
+    @cached_property
+    def previous_jobs(self) -> "dict[int, InferenceJob]":
+        """For each model that ends a cascade, by its place in the set, the job of the stage before it."""
+        whole = {"roi": None, "mask": None, "patch": None, "output_function": None, "uint8": False, "overwrite": False}
+        options = Chosen(given=vars(self._options) | whole | {"labels": True})
+        stages = {i: model.previous for i, model in enumerate(self.models.models) if model.previous}
+        sets = {i: ModelSet([with_labels(prepared(stage, options), options)]) for i, stage in stages.items()}
+        return {i: InferenceJob(models, self.volume, options, self.executor) for i, models in sets.items()}
 
     def blocks(self, folder: Path) -> Blocks:
         """Return the work on the volume's tiles, with `folder` as its scratch space."""
         plan = self.plan
-        return Blocks(self.model, self.volume, plan.mask, self._intensities, self._options, plan.settings, folder)
+        return Blocks(plan.pipelines, self.models.labels, plan.mask, plan.pipelines[0].options, plan.settings, folder)
 
     def run(self, out: PathName | None, spared: Sequence[Path | str]) -> np.ndarray | None:
         """Write the prediction to `out`, or return it. `spared` are further files that it must not replace."""
         began, executor, watch, layout = time.monotonic(), self.executor, self._watch, self.plan.layout
-        if self.volume.nbytes <= self.plan.budget.held:
-            self.volume = watch.hold("input", self.plan.budget.held)
+        self._hold()
+        for pipeline in self.plan.pipelines:
+            pipeline.volume = self.volume
         inputs = [self.volume, *filter(None, [self._mask_file]), *spared]
         reread = cache(lambda: self.blocks(Path(gettempdir())))
-        rereading = Rereading(lambda box: reread().checksum(box), is_chained=bool(self.model.network.recurrent))
+        rereading = (
+            Rereading(lambda box: reread().checksum(box), self.models.is_recurrent) if not self.previous_jobs else None
+        )
         identity, overwrite = {} if out is None else self._identity(out), self._options.overwrite
         with open_output(
             out, layout, identity, inputs, overwrite, executor.is_cluster, executor.map_unordered, rereading, watch
@@ -61,34 +73,25 @@ class InferenceJob:
                 log.info(f"Predicting {self.volume.name} in {tiles} of {largest}.")
             if output.pending:
                 self._compute(output)
-            if out is not None and self._predictors.release():
+            if out is not None and self.models.release():
                 gc.collect()  # The network's memory is needed for the pyramid.
         if output.pending and out is not None:
             seconds = time.monotonic() - began
             log.info(f"Wrote {out}: {sizes_text(layout.shape)} {layout.dtype} in {seconds:.1f} s.")
         return output.array
 
-    @cached_property
-    def _intensities(self) -> Intensities:
-        model, volume = self.model, self.volume
-        if model.voxel_size and not volume.voxel_size and volume.path:
-            size = sizes_text(model.voxel_size)
-            log.info(f"{volume.name} gives no voxel size. If it is not the model's, {size} nm, give --voxel-size.")
-        wanted = self.plan.region if self.plan.layout.box.shape == volume.box.shape else None
-        own = measure(volume, str(model.normalize), wanted)
-        if keeps_brightness(model.intensities):
-            own = replace(own, uneven={})
-        intensities = matched(own, model.intensities)
-        if intensities.uneven:
-            log.info(f"The sections of {volume.name} jump in brightness, so each is levelled.")
-        elif intensities.summary != own.summary:
-            log.info(f"{volume.name} is emptier or fuller than the training images, so its contrast is set by theirs.")
-        if model.intensities:
-            warn_of_drift(model.intensities, intensities, volume.name)
-        return intensities
+    def _hold(self) -> None:
+        """Read the volume into memory, if it is small."""
+        if not self._is_held and (held := held_bytes(self.volume, self.executor)):
+            self.volume, self._is_held = self._watch.hold("input", held), True
 
     def _compute(self, output: Output) -> None:
+        for number in list(self.previous_jobs):
+            path = output.folder / f"previous stage {number}.{'zarr' if output.shared else 'h5'}"
+            self.previous_jobs.pop(number).run(path, ())  # Its network's memory goes with it.
+            self.plan.pipelines[number].previous = open_volume(path, expected_channels=1)
         blocks = self.blocks(output.folder)
+        self.plan.predictor.start(output.folder)  # Here, so that workers are sent what it measures.
         if output.shared:
             return blocks.write(output)
         blocks.predictor = self.plan.predictor
@@ -98,8 +101,18 @@ class InferenceJob:
 
     def _identity(self, out: PathName) -> dict[str, Any]:
         """Return all that decides the result, besides its layout. An unfinished result resumes only if it is equal."""
-        model = self.model
-        flags = {f"--{name}": getattr(self._options, name) for name in ("resample", "overlap", "flips", "dtype")}
-        flags |= {"--normalize": model.normalize, "--patch": model.patch if is_blended(model) else None}
+        options, each = self._options, self.models.models
+        flags = {f"--{name}": getattr(options, name) for name in ("resample", "overlap")}
+        flags |= {"--flips": bool(options.flips), "--dtype": options.dtype}
+        rules, patches = (
+            [model.normalize for model in each],
+            [model.patch if is_blended(model) else None for model in each],
+        )
+        flags |= (
+            {"--normalize": rules, "--patch": patches}
+            if len(each) > 1
+            else {"--normalize": rules[0], "--patch": patches[0]}
+        )
         flags["mask geometry"] = self._mask_file and astuple(self._mask_file.geometry)
-        return {"model": self._predictors.fingerprint, **self._watch.fingerprints(out), **flags}
+        fingerprint = "+".join(cache.fingerprint for cache in self.models.caches)
+        return {"model": fingerprint, **self._watch.fingerprints(out), **flags}

@@ -11,41 +11,63 @@ from ..errors import InputError
 from ..networks.heads import with_probabilities
 from ..networks.model import Model
 from ..networks.sliding import densified
+from ..networks.steps import ArithmeticStep, Resample, Sigmoid, Softmax, ToLabels
 from ..tasks import check_task
 
-OVERLAP = 0.25
 _TOLERANCE = 0.1  # Of the voxel size.
 
 
 def is_blended(model: Model) -> bool:
     """Tell whether a model's result depends on the patch that it sees, so that it cannot be tiled exactly."""
-    return model.network.patch_statistics or model.fixed_size
+    return model.network.patch_statistics or model.fixed_size or model.window is not None
+
+
+def final_labels(model: Model) -> ToLabels | None:
+    """Return the step by which a model ends in labels, if it does."""
+    return model.after[-1] if model.after and isinstance(model.after[-1], ToLabels) else None
+
+
+def output_function(model: Model) -> str | None:
+    """Return the "sigmoid" or "softmax" from which all of a model's values come last, if they are probabilities."""
+    last = next((step for step in reversed(model.after) if isinstance(step, ArithmeticStep)), None)
+    return model.network.ending if last is None else last.type if last in (Sigmoid(), Softmax()) else None
 
 
 def prepared(model: Model, options: Chosen) -> Model:
     """Return the model as it will run: dense, with its normalisation, its output function and any patch size."""
+    model.check_steps()
     if model.task:
         check_task(model.task)
     if options.normalize is not None:
         check_rule(options.normalize)
+        if any(isinstance(step, ArithmeticStep) for step in model.before):
+            raise InputError("The model normalises by its own steps, which `znn info` shows. Leave out --normalize.")
     if options.overlap is not None and not 0 <= options.overlap <= 0.9:
         raise InputError(f"--overlap is a share of the patch, from 0 to 0.9, not {options.overlap}.")
-    network = model.network if model.fixed_size else densified(model.network)
-    if options.output_function:
+    network = model.network if model.fixed_size or model.window else densified(model.network)
+    if options.output_function not in (None, output_function(model)) and (model.after or model.folds):
+        raise InputError(
+            "The model's own steps, which `znn info` shows, decide its output. Leave out --output-function."
+        )
+    if options.output_function and not (model.after or model.folds):
         network = with_probabilities(network, options.output_function)
     model = replace(model, network=network, normalize=options.normalize or model.normalize)
-    if model.normalize is None:
+    if model.normalize is None and not model.before:
         raise InputError(
             "The model does not say how its images were normalised, and a wrong guess would go unnoticed. "
             f"Give the rule that it was trained with: --normalize {'|'.join(RULES[2:])}|MEAN,STD."
         )
-    if options.uint8 and not network.ending:
+    if options.uint8 and not output_function(model):
         raise InputError("--uint8 is for probabilities, and this network gives plain values. See --output-function.")
     if not network.geometry.dense:
         _check_other_resolution(model, options)
     if len(network.outputs) > 1:
         parts = ", ".join(f"{name} ({network.widths[name]})" for name in network.outputs)
         log.info(f"The network's outputs follow one another along the channels: {parts}.")
+    if window := model.window:
+        overlap = window.overlap if options.overlap is None else options.overlap
+        axes = () if options.flips is False else window.mirror_axes
+        model = replace(model, window=replace(window, overlap=overlap, mirror_axes=axes))
     if is_blended(model):
         return replace(model, patch=_patch(model, options))
     if options.patch or options.overlap is not None:
@@ -56,13 +78,50 @@ def prepared(model: Model, options: Chosen) -> Model:
     return model
 
 
-def network_grid(model: Model, volume: Volume, options: Chosen) -> Triple:
-    """Return the z,y,x shape at which the network sees a volume: its own, unless it is resampled."""
-    if volume.shape[0] != model.network.input_channels:
+def with_labels(model: Model, options: Chosen) -> Model:
+    """Return the model so that it ends in labels, or does not, as the options ask. By default it stays as it is."""
+    if options.labels and options.uint8:
         raise InputError(
-            f"The model takes {model.network.input_channels} channel(s), but {volume.name} has {volume.shape[0]} "
+            "--labels are stored in the smallest integer type, and --uint8 is for probabilities. Give one."
+        )
+    if final_labels(model):
+        return replace(model, after=model.after[:-1]) if options.labels is False or options.uint8 else model
+    if not options.labels:
+        return model
+    network, channels = model.network, model.network.output_channels
+    if model.task not in (None, "classes"):
+        raise InputError(
+            f"--labels needs a model of classes, and this one gives {model.task}. For objects, run `znn segment` on "
+            "its prediction."
+        )
+    if network.ending == "softmax" and len(network.outputs) > 1:
+        raise InputError("--labels needs one set of classes, and each of the network's outputs has its own softmax.")
+    if channels == 1 and not output_function(model):
+        raise InputError(
+            "--labels cannot tell where the network's one channel means foreground. If it is a logit, give "
+            "--output-function sigmoid."
+        )
+    values = tuple(model.classes or range(max(channels, 2)))
+    model = replace(model, after=(*model.after, ToLabels(values=(0, *values) if len(values) == 1 else values)))
+    model.check_steps()
+    return model
+
+
+def check_volume(model: Model, volume: Volume, options: Chosen) -> None:
+    """Refuse a volume whose channels or voxel size do not suit a model."""
+    if volume.shape[0] != model.image_channels:
+        raise InputError(
+            f"The model takes {model.image_channels} channel(s), but {volume.name} has {volume.shape[0]} "
             f"(its axes were read as {volume.axes}). Select some with --channels, or name the axes with --axes."
         )
+    if not model.before:
+        network_grid(model, volume, options)
+
+
+def network_grid(model: Model, volume: Volume, options: Chosen) -> Triple:
+    """Return the z,y,x shape at which the network sees what its steps give: the same, unless `--resample` acts."""
+    if any(isinstance(step, Resample) for step in model.before):
+        return volume.box.shape
     if not (model.voxel_size and volume.voxel_size):
         if options.resample:
             lacking = f"{volume.name} has none. Give it with --voxel-size" if model.voxel_size else "the model has none"
@@ -86,7 +145,8 @@ def _check_other_resolution(model: Model, options: Chosen) -> None:
     if 1 in geometry.output_shape(geometry.input_shape((2, 2, 2))):
         raise InputError("The network gives one value for a whole patch, so it cannot predict the voxels of a volume.")
     step = f"The network gives one output for every {sizes_text([float(scale) for scale in geometry.scale])} voxels"
-    if is_blended(model) or model.network.recurrent or options.flips or options.resample:
+    changes_grid = options.resample or not all(isinstance(step, ArithmeticStep) for step in model.before)
+    if is_blended(model) or model.network.recurrent or options.flips or changes_grid:
         raise InputError(
             f"{step}. Such a network cannot be blended, swept, flipped or resampled. "
             "End it with a layer that resizes to the input's resolution."
@@ -109,6 +169,8 @@ def _patch(model: Model, options: Chosen) -> tuple[int, ...]:
     patch = model.patch if tuple(wanted) == model.patch else geometry.legal(wanted, "nearest")
     if patch != tuple(wanted):
         log.warning(f"The network cannot take a patch of {sizes_text(wanted)}. Using the nearest size that it can.")
+    if model.window:
+        return patch
     cause = "runs at one size only" if model.fixed_size else "takes statistics over each patch"
     log.info(
         f"The network {cause}, so it cannot be tiled exactly. Blending patches of {sizes_text(patch)} on a fixed grid."

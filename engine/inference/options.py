@@ -29,7 +29,14 @@ class VolumeOptions(RegionOptions, ReadingOptions, total=False):
 class PredictOptions(VolumeOptions, WorkerOptions, MachineOptions, total=False):
     """All options of a prediction."""
 
-    flips: Annotated[bool, switch("Average over mirror images: up to 8 times the work.")]
+    labels: Annotated[
+        bool | None,
+        Option("Write the winning class's value for each voxel, not probabilities.", flags=("--labels/--no-labels",)),
+    ]
+    flips: Annotated[
+        bool | None,
+        Option("Average over mirror images: up to 8 times the work.", flags=("--flips/--no-flips",)),
+    ]
     resample: Annotated[bool, switch("Run at the model's voxel size.")]
     uint8: Annotated[bool, switch("Store probabilities as 0 to 255.")]
     normalize: Annotated[str | None, Option(_RULES, "RULE", IMPORTED)]
@@ -39,7 +46,9 @@ class PredictOptions(VolumeOptions, WorkerOptions, MachineOptions, total=False):
     patch: Annotated[
         Integers | None, Option("Input size, with instance or group normalisation.", "Z,Y,X", IMPORTED, sizes)
     ]
-    overlap: Annotated[float | None, Option("How far such patches overlap. Default: 0.25.", "SHARE", IMPORTED)]
+    overlap: Annotated[
+        float | None, Option("How far such patches overlap. Default: the model's, or 0.25.", "SHARE", IMPORTED)
+    ]
     tile: Annotated[
         Integers | None,
         Option("Output voxels computed at a time. It never changes the result.", "Z,Y,X", MACHINE, sizes),

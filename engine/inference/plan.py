@@ -1,6 +1,7 @@
 """What is settled before a volume is predicted: the region, the algorithm, the tiles and the result's layout."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from ..base.options import Chosen
 from ..parallel.executor import Executor
 from ..runtime.settings import Settings
 from .budget import MemoryBudget
-from .predictors.cache import PredictorCache
+from .models import ModelSet
 from .predictors.choice import make_predictor
+from .steps.pipeline import Pipeline
 
 _MASK_SAMPLES = 32  # Tiles from which the share that a mask leaves is estimated.
 _WORTH_A_SECOND_PLAN = 30  # Seconds of work.
@@ -22,49 +24,42 @@ _WORTH_A_SECOND_PLAN = 30  # Seconds of work.
 class InferencePlan:
     """Chooses how one volume is predicted. Construction raises InputError if no tile fits in the memory allowed."""
 
-    def __init__(
-        self, predictors: PredictorCache, volume: Volume, mask: Volume | None, options: Chosen, executor: Executor
-    ):
-        self._model, self._volume, self._options = predictors.model, volume, options
-        self._geometry = volume.geometry.scaled(self._model.network.geometry.scale)
-        self.budget = MemoryBudget(self._model, volume, options, executor)
+    def __init__(self, models: ModelSet, volume: Volume, mask: Volume | None, options: Chosen, executor: Executor):
+        self._models, self._options = models, options
+        self._geometry = volume.geometry.scaled(models.models[0].network.geometry.scale)
+        self.budget = MemoryBudget(models, volume, options, executor)
+        for_workers = Chosen(given=vars(options) | {"mask": None})  # They get the mask by itself.
+        self.pipelines = [Pipeline(model, volume, for_workers, executor.threads) for model in models.models]
         self.settings = Settings(options.dtype, executor.threads, options.algorithm, options.profile)
         self.settings = replace(self.settings, unsliced=min(self.settings.unsliced, self.budget.tiles // 3))
-        self.predictor = make_predictor(predictors, volume, options, self.settings)
+        self.predictor = make_predictor(self.pipelines, models.labels, self.settings, models.caches)
         whole = Box.of(self.predictor.shape)
         self.region = region_of(options.roi, whole)
+        for pipeline in self.pipelines:
+            pipeline.wanted = self.region if whole == volume.box else None
         self.mask = mask and open_mask(mask, whole, self._geometry)
         self.tiling = self.budget.tiling(self.predictor, self.region, self.mask)
         is_free = not options.algorithm and not options.tile
         if is_free and self.tiling.cost.fft and self.budget.seconds(self.tiling) > _WORTH_A_SECOND_PLAN:
-            self._try_without_fft(predictors)
+            self._try_without_fft()
         self.budget.check(self.tiling)
         self.layout = self._layout(mask)
 
-    def _try_without_fft(self, predictors: PredictorCache) -> None:
+    def _try_without_fft(self) -> None:
         """Switch to Winograd if that is clearly faster: FFT's far larger weights may leave room for only tiny tiles."""
         settings = replace(self.settings, algorithm="winograd")
-        predictor = make_predictor(PredictorCache(self._model), self._volume, self._options, settings)
+        predictor = make_predictor(self.pipelines, self._models.labels, settings)
         tiling = self.budget.tiling(predictor, self.region, self.mask)
         if 1.5 * self.budget.seconds(tiling) < self.budget.seconds(self.tiling):
             self.settings, self.tiling = settings, tiling
-            self.predictor = make_predictor(predictors, self._volume, self._options, settings)
+            self.predictor = make_predictor(self.pipelines, self._models.labels, settings, self._models.caches)
 
     def _layout(self, mask_file: Volume | None) -> Layout:
-        model, network, region = self._model, self._model.network, self.region
-        names = [name for name in network.outputs for _ in range(network.widths[name])]
-        attributes = {
-            "task": model.task,
-            "classes": model.classes,
-            "offsets": model.offsets,
-            **model.segmentation,
-            "outputs": names if len(network.outputs) > 1 else None,
-            "region": [region.start, region.stop],
-            "mask": mask_address(mask_file),
-        }
+        predictor, region = self.predictor, self.region
+        attributes = self._meaning() | {"region": [region.start, region.stop], "mask": mask_address(mask_file)}
         layout = Layout(
-            (network.output_channels, *self.predictor.shape),
-            np.dtype("uint8" if self._options.uint8 else self._options.dtype),
+            predictor.shape if self._models.result_labels else (predictor.channels, *predictor.shape),
+            np.dtype("uint8") if self._options.uint8 else predictor.dtype,
             self.tiling.tile,
             attributes=attributes,
             region=region,
@@ -77,3 +72,12 @@ class InferencePlan:
             wanted = sum(bounds(self.mask.read(box)[0], box).size for box in sample)
             layout = replace(layout, share=wanted / sum(box.size for box in sample))
         return layout
+
+    def _meaning(self) -> dict[str, Any]:
+        """Return the attributes that tell other commands what the result holds."""
+        if labels := self._models.result_labels:
+            return {"task": "labels", "classes": sorted({*labels.values, *(0,) * labels.regions})}
+        model = self._models.models[0]
+        names = [name for name in model.network.outputs for _ in range(model.network.widths[name])]
+        meaning = {"task": model.task, "classes": model.classes, "offsets": model.offsets, **model.segmentation}
+        return meaning | {"outputs": names if len(model.network.outputs) > 1 else None}

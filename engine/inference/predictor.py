@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from pathlib import Path
 from threading import RLock
 from typing import Any, Self, Unpack, overload
 
@@ -14,21 +13,19 @@ from ..base.options import Chosen, checked
 from ..base.progress import log
 from ..base.shared_options import PathName, VolumeLike
 from ..errors import InputError
-from ..networks.loading import load_model
-from ..networks.model import Model
 from ..parallel import open_executor
 from ..parallel.forecast import Forecast
 from .forecast import forecast_job
 from .job import InferenceJob
-from .matching import network_grid, prepared
+from .matching import check_volume
+from .models import ModelSet, ModelsLike
 from .naming import name_outputs
 from .options import PredictOptions, VolumeOptions
 from .plan import InferencePlan
-from .predictors.cache import PredictorCache
 
 
 class Predictor:
-    """Predicts any number of volumes with one model, and keeps its transformed weights, plans and workers meanwhile.
+    """Predicts any number of volumes with one or several models, and keeps their weights, plans and workers ready.
 
         with Predictor("run", flips=True) as predictor:
             results = [predictor.predict(volume) for volume in volumes]
@@ -38,14 +35,12 @@ class Predictor:
     """
 
     @checked
-    def __init__(self, model: PathName | Model, **options: Unpack[PredictOptions]):
+    def __init__(self, model: ModelsLike, **options: Unpack[PredictOptions]):
         self._options, self._turn, self._open = options, RLock(), ExitStack()
         chosen = Chosen(PredictOptions, options)
-        self._model = prepared(load_model(model), chosen)
-        self._model_files = _files_of(model)
-        self._cache: PredictorCache | None = PredictorCache(self._model)
+        self._loaded: ModelSet | None = ModelSet.load(model, chosen)
         if chosen.workers or chosen.scheduler is not None:
-            _check_for_workers(self._model, chosen)
+            _check_for_workers(self._models, chosen)
         self._executor = self._open.enter_context(open_executor(chosen))
 
     def __enter__(self) -> Self:
@@ -57,7 +52,7 @@ class Predictor:
     def close(self) -> None:
         """Stop the workers that this predictor started, and free its memory."""
         with self._turn:
-            self._cache = None
+            self._loaded = None
             self._open.close()
 
     @overload
@@ -70,7 +65,7 @@ class Predictor:
     ) -> np.ndarray | None:
         """Return the c,z,y,x prediction of a volume, or write it to `out`, as the function `predict` does."""
         with self._turn:
-            return self._job(volume, options).run(out, self._model_files)
+            return self._job(volume, options).run(out, self._models.files)
 
     @checked
     def predict_many(
@@ -97,15 +92,19 @@ class Predictor:
         with self._turn:
             return self._job(volume, {}).plan
 
-    def _job(self, source: VolumeLike, options: Mapping[str, Any]) -> InferenceJob:
-        if self._cache is None:
+    @property
+    def _models(self) -> ModelSet:
+        if self._loaded is None:
             raise InputError("This Predictor is closed. Make a new one, or use it inside its `with` block.")
+        return self._loaded
+
+    def _job(self, source: VolumeLike, options: Mapping[str, Any]) -> InferenceJob:
         chosen = Chosen(PredictOptions, {**self._options, **options})
-        return InferenceJob(self._cache, self._volume(source, chosen), chosen, self._executor)
+        return InferenceJob(self._models, self._volume(source, chosen), chosen, self._executor)
 
     def _jobs(self, outputs: dict[str, str], options: Mapping[str, Any]) -> Iterator[tuple[InferenceJob, str]]:
         """Yield each job with its output, after checking that no output would replace the input of any job."""
-        inputs, chosen = Inputs(self._model_files), Chosen(PredictOptions, {**self._options, **options})
+        inputs, chosen = Inputs(self._models.files), Chosen(PredictOptions, {**self._options, **options})
         for address in outputs.values():
             inputs.add(self._volume(address, chosen))
         for output in outputs:
@@ -117,22 +116,15 @@ class Predictor:
 
     def _volume(self, source: VolumeLike, options: Chosen) -> Volume:
         """Open a volume, and check that the model suits its channels and its voxel size."""
-        expected = None if options.channels else self._model.network.input_channels
+        expected = None if options.channels else self._models.models[0].image_channels
         volume = open_volume(source, options.axes, options.voxel_size, options.channels, expected)
-        network_grid(self._model, volume, options)
+        for model in self._models.models:
+            check_volume(model, volume, options)
         return volume
 
 
-def _check_for_workers(model: Model, options: Chosen) -> None:
+def _check_for_workers(models: ModelSet, options: Chosen) -> None:
     if options.profile:
         raise InputError("--profile reports on this process, not on workers. Profile a --roi without them.")
-    if model.network.recurrent:
+    if models.is_recurrent:
         raise InputError("A recurrent network sweeps its sections in order, so workers cannot help. Run it here.")
-
-
-def _files_of(model: PathName | Model) -> list[Path]:
-    """Return the files of a model, which no output may replace."""
-    if isinstance(model, Model):
-        return []
-    path = Path(model).absolute()
-    return [path / "model.h5", path / "checkpoint.h5"] if path.is_dir() else [path]

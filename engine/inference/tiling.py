@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...datasets.box import Box, Triple, triple
-from .predictors.base import Cost, TilePredictor
+from .predictors.base import Cost, Tileable
 
 _BYTES_A_SECOND = 1e9  # How fast the system hands out fresh memory.
 _SECONDS_A_TILE = 0.02  # For planning a tile and logging it.
@@ -25,9 +25,10 @@ class Copies:
     input: float = 0
     output: float = 0
     planes: float = np.inf  # The number of output planes that are held at a time.
+    whole: float = 0  # Further bytes of output, which are held for all planes.
 
     def nbytes(self, inputs: Any, outputs: Any, depth: Any) -> Any:
-        return inputs * self.input + outputs * np.minimum(self.planes / depth, 1) * self.output
+        return inputs * self.input + outputs * (np.minimum(self.planes / depth, 1) * self.output + self.whole)
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Tiling:
     cost: Cost
 
 
-def estimate_tiling(predictor: TilePredictor, tile: Triple, copies: Copies, region: Box | None = None) -> Tiling:
+def estimate_tiling(predictor: Tileable, tile: Triple, copies: Copies, region: Box | None = None) -> Tiling:
     """Estimate the time and memory for tiles of this shape, from one in the middle of the region."""
     whole = Box.of(predictor.shape)
     region = region or whole
@@ -57,7 +58,7 @@ def estimate_tiling(predictor: TilePredictor, tile: Triple, copies: Copies, regi
 
 
 def choose_tiling(
-    predictor: TilePredictor,
+    predictor: Tileable,
     budget: int,
     copies: Copies,
     region: Box | None = None,
@@ -92,9 +93,13 @@ def choose_tiling(
         nbytes = rule + np.interp(rule, rule[known], [tried[i].nbytes - rule[i] for i in known])
         pace = last.seconds / work[pick]
         seconds = rounds * (total / count * pace + _SECONDS_A_TILE) + nbytes / _BYTES_A_SECOND
-        allowed = (nbytes <= budget * 0.98 ** len(tried)) & (work * pace <= _LONGEST) & (padded <= most)
+        # Blended tiles repeat the patches on their borders, so neither time nor `most` may make them small.
+        longest, largest = (
+            (np.inf, max(most, 8 * prod(predictor.halo))) if last.cost.is_checkpointed else (_LONGEST, most)
+        )
+        allowed = (nbytes <= budget * 0.98 ** len(tried)) & (work * pace <= longest) & (padded <= largest)
         allowed &= last.nbytes > budget or len(tried) < _TRIES
-        allowed[list(tried)] = [each.nbytes <= budget and each.seconds <= _LONGEST for each in tried.values()]
+        allowed[list(tried)] = [each.nbytes <= budget and each.seconds <= longest for each in tried.values()]
         pick = int(np.where(allowed, seconds, np.inf).argmin() if allowed.any() else padded.argmin())
     return tried[pick]
 

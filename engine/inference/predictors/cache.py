@@ -25,11 +25,12 @@ class PredictorCache:
         """The model's fingerprint, without the settings that options may replace."""
         return replace(self.model, normalize=None, patch=None).fingerprint()
 
-    def exact(self, shape: Triple, settings: Settings, size: Sequence[int] | None = None) -> Exact:
+    def exact(self, shape: Triple, settings: Settings, size: Sequence[int] | None = None, fold: int = 0) -> Exact:
         """Return the exact predictor for a volume of `shape`, which is the last one again if nothing has changed."""
-        key = shape, settings, size and tuple(size)
+        key = shape, settings, size and tuple(size), fold
         if key not in self._last:
-            self._last = {key: Exact(self.model.network, shape, settings, self._arena, size)}
+            self._last.clear()  # First, so that the transformed weights of two folds are never held together.
+            self._last[key] = Exact((self.model.network, *self.model.folds)[fold], shape, settings, self._arena, size)
         return self._last[key]
 
     def release(self) -> bool:

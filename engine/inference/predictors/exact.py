@@ -13,7 +13,7 @@ from ...networks.network import Network
 from ...runtime.arena import Arena
 from ...runtime.program import Plan, Program
 from ...runtime.settings import Settings
-from .base import Cost, TileWork
+from .base import Cost, TileWork, layers_of
 
 
 class Exact:
@@ -55,7 +55,7 @@ class Exact:
     def task_in_pieces(self, image: Volume, box: Box, depth: int) -> TileWork:
         """Return work that yields (box, voxels) for each part of the box between multiples of `depth` along z."""
         plan = self.plan(box)
-        parts = [part.intersect(box) for part in box.snap((depth, 1, 1)).blocks((depth, *box.shape[1:]))]
+        parts = layers_of(box, depth)
 
         def compute(voxels: np.ndarray) -> Iterator[tuple[Box, np.ndarray]]:
             pieces = plan.prepare().pieces(self._feeds(plan, voxels), [part.ranges[0] for part in parts])

@@ -27,7 +27,8 @@ class Flips:
 
     def cost(self, box: Box) -> Cost:
         one = self._inner.cost(self._reach(box, self._signs[-1]))
-        return replace(one, seconds=one.seconds * len(self._signs), voxels=one.voxels * len(self._signs))
+        count = len(self._signs)
+        return replace(one, seconds=one.seconds * count, voxels=one.voxels * count, is_checkpointed=False)
 
     def task(self, image: Volume, box: Box, folder: Path) -> TileWork:
         tasks = {
@@ -39,7 +40,7 @@ class Flips:
 
         def compute(inputs: list) -> np.ndarray:
             outputs = ((signs, self._restored(task.compute(inputs.pop(0)), signs)) for signs, task in tasks.items())
-            total = next(outputs)[1].copy()
+            total = next(outputs)[1].astype(image.dtype, order="C")
             counts = np.ones(total.shape, np.uint8)
             for signs, output in outputs:
                 reach = self._reach(box, signs)

@@ -1,20 +1,18 @@
 """Recurrent networks: whole sections in order, with the state carried from each run to the next."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ....datasets.box import Box, Triple
 from ....datasets.volume import Volume
 from ... import ops
-from ...base.files import drafting
 from ...networks.network import Network
 from ...networks.sweeping import sweep_window
 from ...runtime.arena import Arena
 from ...runtime.program import Program
 from ...runtime.settings import Settings
-from .base import Cost, TileWork
+from .base import Cost, TileWork, save_arrays
 
 MOST_SECTIONS = 8  # In one run of the graph, which holds a copy of the step for each.
 _STATES_KEPT = 4  # The writer lags a block behind, and neighbouring boxes may overlap.
@@ -51,9 +49,9 @@ class Sweep:
                 skipped = range(z, min(z + box.shape[0], box.start[0]))
                 _, states = self._run(image.read(self._needs(skipped)), skipped, states)
             if start < box.start[0]:
-                _save(folder, box.start[0], states)
+                save_arrays(folder / f"{box.start[0]}.npz", states)
             output, states = self._run(voxels, box.ranges[0], states)
-            _save(folder, box.stop[0], states)
+            save_arrays(folder / f"{box.stop[0]}.npz", states)
             for z in [z for z in saved if z <= box.start[0]][:-_STATES_KEPT]:
                 (folder / f"{z}.npz").unlink()
             return output[:, :, *box.slices[1:]]
@@ -99,9 +97,3 @@ class Sweep:
             states = self._program(part, not states).run({"image": image, **states})
             outputs.append(states.pop("output")[0])
         return np.concatenate(outputs, 1), states
-
-
-def _save(folder: Path, z: int, states: dict[str, Any]) -> None:
-    folder.mkdir(exist_ok=True)
-    with drafting(folder / f"{z}.npz", durable=False) as draft, draft.open("wb") as file:
-        np.savez(file, **states)
