@@ -23,7 +23,7 @@ def name_outputs(volumes: PathName | Iterable[PathName], out: PathName) -> dict[
     volumes = [parse_value("volumes", PathName, volume) for volume in volumes]
     inputs = [(text, address) for volume in volumes for text, address in expand(volume).items()]
     out, is_file = fspath(out), format_by_suffix(split_address(out)[0]) is not None
-    if "*" not in out and len(inputs) == 1 and (is_file or not (out.endswith("/") or os.path.isdir(out))):
+    if "*" not in out and len(inputs) == 1 and (is_file or not (out.endswith(("/", os.sep)) or os.path.isdir(out))):
         return {out: inputs[0][1]}
     if "*" not in out and is_file:
         raise InputError(
