@@ -101,18 +101,13 @@ class InferenceJob:
 
     def _identity(self, out: PathName) -> dict[str, Any]:
         """Return all that decides the result, besides its layout. An unfinished result resumes only if it is equal."""
-        options, each = self._options, self.models.models
+        options, models = self._options, self.models.models
         flags = {f"--{name}": getattr(options, name) for name in ("resample", "overlap")}
         flags |= {"--flips": bool(options.flips), "--dtype": options.dtype}
-        rules, patches = (
-            [model.normalize for model in each],
-            [model.patch if is_blended(model) else None for model in each],
-        )
-        flags |= (
-            {"--normalize": rules, "--patch": patches}
-            if len(each) > 1
-            else {"--normalize": rules[0], "--patch": patches[0]}
-        )
+        for number, model in enumerate(models):
+            which = f" of model {number + 1}" if number else ""
+            flags[f"--normalize{which}"] = model.normalize
+            flags[f"--patch{which}"] = model.patch if is_blended(model) else None
         flags["mask geometry"] = self._mask_file and astuple(self._mask_file.geometry)
         fingerprint = "+".join(cache.fingerprint for cache in self.models.caches)
         return {"model": fingerprint, **self._watch.fingerprints(out), **flags}

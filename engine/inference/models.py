@@ -32,7 +32,7 @@ class ModelSet:
         """Open a model, or several: a list, a pattern with a *, or names that are joined by commas."""
         sources = _sources(given)
         files = [file for source in sources for file in _files_of(source)]
-        models = [with_labels(prepared(load_model(source), options), options) for source in sources]
+        models = [with_labels(prepared(load_model(source, options.folds), options), options) for source in sources]
         if len(models) == 1:
             return cls(models, None, files)
         names = [f"model {i}" if isinstance(each, Model) else fspath(each) for i, each in enumerate(sources, 1)]
@@ -73,7 +73,7 @@ def _files_of(model: PathName | Model) -> list[Path]:
     if isinstance(model, Model):
         return []
     path = Path(model).absolute()
-    return [path / "model.h5", path / "checkpoint.h5"] if path.is_dir() else [path]
+    return [path / "model.h5", path / "checkpoint.h5", *path.glob("fold_*/*.pth")] if path.is_dir() else [path]
 
 
 def _check_alike(first: Model, other: Model, names: str) -> None:

@@ -6,6 +6,7 @@ from ..base.options import Option
 from ..base.shared_options import (
     IMPORTED,
     MACHINE,
+    Folds,
     Integers,
     MachineOptions,
     Overwrite,
@@ -37,6 +38,7 @@ class PredictOptions(VolumeOptions, WorkerOptions, MachineOptions, total=False):
         bool | None,
         Option("Average over mirror images: up to 8 times the work.", flags=("--flips/--no-flips",)),
     ]
+    folds: Folds
     resample: Annotated[bool, switch("Run at the model's voxel size.")]
     uint8: Annotated[bool, switch("Store probabilities as 0 to 255.")]
     normalize: Annotated[str | None, Option(_RULES, "RULE", IMPORTED)]

@@ -7,6 +7,7 @@ from typing import Any, Self, Unpack, overload
 
 import numpy as np
 
+from ...datasets.cases import open_case
 from ...datasets.output import Inputs
 from ...datasets.volume import Volume, open_volume
 from ..base.options import Chosen, checked
@@ -116,8 +117,12 @@ class Predictor:
 
     def _volume(self, source: VolumeLike, options: Chosen) -> Volume:
         """Open a volume, and check that the model suits its channels and its voxel size."""
-        expected = None if options.channels else self._models.models[0].image_channels
-        volume = open_volume(source, options.axes, options.voxel_size, options.channels, expected)
+        first = self._models.models[0]
+        expected = None if options.channels else first.image_channels
+        if first.window and first.window.scheme == "nnunet":
+            volume = open_case(source, expected, options.axes, options.voxel_size, options.channels)
+        else:
+            volume = open_volume(source, options.axes, options.voxel_size, options.channels, expected)
         for model in self._models.models:
             check_volume(model, volume, options)
         return volume

@@ -34,7 +34,7 @@ def test_little_memory_still_gets_deep_tiles():
 
 def test_a_smaller_tile_at_the_edge_needs_no_more_than_was_allowed():
     plan = plan_for(dense(3, 32, 3), (400, 130, 100), tile=(400, 100, 100), memory="1GB")
-    assert max(plan.predictor.plan(box).nbytes for box in plan.layout.blocks()) <= plan.tiling.nbytes
+    assert max(plan.predictor.members[0].inner.plan(box).nbytes for box in plan.layout.blocks()) <= plan.tiling.nbytes
 
 
 @pytest.mark.parametrize("size", [5, 7])

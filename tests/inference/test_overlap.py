@@ -34,7 +34,7 @@ def test_a_block_is_computed_while_the_next_is_read_and_the_last_is_stored(tmp_p
         assert box == boxes[-1] or began["compute", box.start[0] + 1].wait(30)
         return 0
 
-    blocks = Blocks(None, None, None, None, SimpleNamespace(uint8=False), None, tmp_path)
+    blocks = Blocks([], None, None, SimpleNamespace(uint8=False), None, tmp_path)
     blocks.task = task
     blocks.write(Output(boxes, store, lambda box, *_: recorded.append(box), tmp_path))
     assert recorded == boxes and max(held) == 2

@@ -47,7 +47,7 @@ class Ensemble:
             member.start(folder)
 
     def task(self, box: Box, depth: int | None, folder: Path) -> TileWork:
-        """Return work that yields (box, voxels) for each part between multiples of `depth` along z, or for the whole."""
+        """Return work that yields (box, voxels) for the parts between multiples of `depth` along z, or for all."""
         if len(self.members) == 1:
             return self.members[0].task(box, depth, folder)
         tasks = [member.task(box, depth, folder / f"model {i}") for i, member in enumerate(self.members)]

@@ -64,7 +64,7 @@ class Stepped:
             blank.fetch(Box.of((1, 1, 1)))
 
     def task(self, box: Box, depth: int | None, folder: Path) -> TileWork:
-        """Return work that yields (box, voxels) for each part between multiples of `depth` along z, or for the whole."""
+        """Return work that yields (box, voxels) for the parts between multiples of `depth` along z, or for all."""
         image = self._network.source[0]
         if self.is_streamed and depth:
             assert isinstance(self.inner, Exact)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from threading import Lock
@@ -18,10 +18,11 @@ from ....datasets.volume import Volume
 from ...base.options import Chosen
 from ...base.progress import log
 from ...networks.model import Model
-from ...networks.steps import Softmax, ToLabels
+from ...networks.steps import NanToZero, Softmax, ToLabels
 from ...runtime.buffer_pool import BufferPool
 from ..matching import final_labels, network_grid, output_function
 from .scan import Scan
+from .spacing import own_spacing
 from .stages import Rescaled, Stage, Uncropped, Voxelwise, assembled
 
 _SIDE = 96  # Voxels along each axis of a block, on the finer of the two grids.
@@ -67,16 +68,13 @@ class Pipeline:
 
     def scan(self, folder: Path | None = None) -> Scan:
         """Take the steps before the network, lazily: only a crop reads the volume now. `folder` is scratch space."""
-        source, lock, volume = cache(lambda: self._normalized(folder)), Lock(), self.volume
-
-        def fetch(box: Box) -> np.ndarray:
-            with lock:
-                return source().fetch(box)
-
+        model, volume, dtype = self.model, self.volume, np.dtype(self.options.dtype)
+        intensities = self.intensities if model.normalize and (folder or model.before) else None  # No plan needs them.
+        source = _Source(volume, intensities, dtype, folder, must_be_finite=model.before[:1] != (NanToZero(),))
         blank = replace(volume, shape=(1, *volume.box.shape), fetch=lambda box: np.zeros((1, *box.shape), np.uint8))
         labels = self.previous or blank if self.model.previous else None
-        image = replace(volume, dtype=np.dtype(self.options.dtype), fetch=fetch)
-        scan = Scan(image, volume, labels, min(self.threads, _MOST_THREADS))
+        spacing = partial(own_spacing, volume, is_given=self.options.voxel_size is not None)
+        scan = Scan(replace(volume, dtype=dtype, fetch=source), spacing, labels, min(self.threads, _MOST_THREADS))
         for number, step in enumerate(self.model.before):
             scan.take(step, self.known["before", number])
         return scan
@@ -84,8 +82,6 @@ class Pipeline:
     def image(self, folder: Path) -> Volume:
         """Return the volume as the network sees it. All that this takes is measured now."""
         scan = self.scan(folder)
-        if self.model.normalize:
-            self.intensities  # noqa: B018
         image, grid = scan.image, network_grid(self.model, scan.image, self.options)
         if self.model.before:
             scan.image.fetch(Box.of((1, 1, 1)))
@@ -118,14 +114,33 @@ class Pipeline:
             add(replace(stage, background=background) if isinstance(stage, Uncropped) else stage)
         return stages
 
-    def _normalized(self, folder: Path | None) -> Volume:
-        volume, dtype = spooled(self.volume, folder), np.dtype(self.options.dtype)
-        if self.model.normalize:
-            return normalized(volume, self.intensities, dtype, BufferPool())
-        return Voxelwise(lambda voxels, box: check_finite(voxels, volume.name, box).astype(dtype)).of(volume)
-
     def _in_units(self, voxels: np.ndarray, _: Box) -> np.ndarray:
         """Give a restored c,z,y,x image the brightness of the volume."""
         assert self.model.intensities
         gain, offset = output_units(self.model.intensities, self.intensities)[..., None, None, None]
         return voxels * gain.astype(voxels.dtype) + offset.astype(voxels.dtype)
+
+
+class _Source:
+    """Reads a volume as floats, normalised if there are `intensities`. Threads may share it, and workers get a copy."""
+
+    def __init__(
+        self,
+        volume: Volume,
+        intensities: Intensities | None,
+        dtype: np.dtype,
+        folder: Path | None,
+        must_be_finite: bool,
+    ):
+        self._given, self._dtype, self._lock = (volume, intensities, dtype, folder, must_be_finite), dtype, Lock()
+        self._volume, self._is_checked = spooled(volume, folder), must_be_finite and not intensities
+        if intensities:
+            self._volume = normalized(self._volume, intensities, dtype, BufferPool())
+
+    def __call__(self, box: Box) -> np.ndarray:
+        with self._lock:
+            voxels = self._volume.fetch(box)
+        return np.asarray(check_finite(voxels, self._volume.name, box) if self._is_checked else voxels, self._dtype)
+
+    def __reduce__(self) -> tuple:
+        return _Source, self._given

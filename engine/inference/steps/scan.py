@@ -22,7 +22,6 @@ from ...networks.steps import (
 )
 from .measuring import BlockStatistics, VolumeStatistics
 from .resizing import Interpolated, SpacedGrid, resized_labels
-from .spacing import own_spacing
 from .stages import Stage, Turned, Uncropped, Voxelwise
 
 
@@ -31,7 +30,7 @@ class Scan:
     """The lazy `image` after the steps so far, with what later steps need to know of the earlier ones."""
 
     image: Volume
-    opened: Volume  # Before any step.
+    spacing: Callable[[str], Sequence[float]]  # That of the volume as it was opened, by a `Resample.spacing_from`.
     labels: Volume | None  # Those of a cascade's previous stage. They are turned and cropped with the image.
     threads: int
     mask: Volume | None = None  # The filled mask of `CropToNonzero`, until the image is resampled.
@@ -50,9 +49,9 @@ class Scan:
             case CropToNonzero():
                 self._crop(statistics.nonzero_box(), known)
             case Resample():
-                spacing = own_spacing(self.opened, step.spacing_from)
+                spacing = self.spacing(step.spacing_from)
                 own = SpacedGrid(self.image.box.shape, tuple(spacing[axis] for axis in self.axes))
-                self.grids = own, own.at(step.spacing, self.opened.name)
+                self.grids = own, own.at(step.spacing, self.image.name)
                 if own.shape != self.grids[1].shape:
                     self.image = Interpolated(step, *self.grids, statistics).of(self.image)
             case AppendLabels():

@@ -4,7 +4,7 @@ Each kind is one frozen dataclass, which `Step` registers by its `type`. `engine
 block. A new step of arithmetic is one more subclass of `ArithmeticStep`, and needs nothing there.
 """
 
-from .arithmetic import ArithmeticStep, Clip, Measured, Scale, ScaleRange, Sigmoid, Softmax, Standardize
+from .arithmetic import ArithmeticStep, Clip, Measured, NanToZero, Scale, ScaleRange, Sigmoid, Softmax, Standardize
 from .base import Step
 from .labels import AppendLabels, ToLabels
 from .spatial import CropToNonzero, Reorient, Resample, ResampleBack
@@ -16,6 +16,7 @@ __all__ = [
     "Clip",
     "CropToNonzero",
     "Measured",
+    "NanToZero",
     "Reorient",
     "Resample",
     "ResampleBack",

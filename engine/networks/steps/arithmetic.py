@@ -55,6 +55,17 @@ def by_channel(values: Values | np.ndarray, voxels: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, kw_only=True)
+class NanToZero(ArithmeticStep):
+    """Replaces NaN and infinite values with 0. Unless it is a model's first step, a volume that has any is refused."""
+
+    type = "nan_to_zero"
+
+    def apply(self, voxels: np.ndarray, measured: Measured) -> np.ndarray:
+        is_finite = np.isfinite(voxels)
+        return voxels if is_finite.all() else np.where(is_finite, voxels, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Clip(ArithmeticStep):
     """Limits the values to the range from `low` to `high`."""
 
