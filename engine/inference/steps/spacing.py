@@ -6,6 +6,7 @@ nnU-Net's plans have no unit: their numbers are whatever its reader of the train
 import json
 from math import inf
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,8 @@ def _from_nifti(volume: Volume, in_mm: bool) -> np.ndarray:
     unit = nanometres_in(volume.geometry.nifti.unit if volume.geometry.nifti else "mm")
     sides = volume.geometry.sides / unit
     if volume.path and volume.path.name.lower().endswith((".nii", ".nii.gz")):
-        stored = np.abs(nibabel.load(volume.path).header["pixdim"][3:0:-1].astype(float))  # type: ignore[attr-defined]
+        header: Any = nibabel.load(volume.path).header
+        stored = np.abs(header["pixdim"][3:0:-1].astype(float))
         sides = np.where(np.isclose(stored, sides, rtol=1e-6, atol=0), stored, sides)
     return sides * (unit / _MILLIMETRE) if in_mm else sides
 

@@ -11,7 +11,7 @@ from ....base.progress import log
 from ....errors import InputError
 from ..archive import inside
 
-CHECKPOINTS = ("checkpoint_final.pth", "checkpoint_best.pth", "checkpoint_latest.pth")
+CHECKPOINTS: tuple[str, ...] = ("checkpoint_final.pth", "checkpoint_best.pth", "checkpoint_latest.pth")
 """In order of preference."""
 _FOLD = re.compile(r"fold_(\d{1,4}|all)")
 

@@ -169,7 +169,8 @@ class Plans(BaseModel):
     def configuration(self, name: str, path: Path) -> Configuration:
         """Return a configuration of the plans at `path`. Each of its keys replaces the whole value that it inherits."""
         settings: dict[str, Any] = {}
-        unused, ancestor = dict(self.configurations), name
+        unused = dict(self.configurations)
+        ancestor: Any = name
         while ancestor is not None:
             if not isinstance(ancestor, str) or ancestor not in unused:
                 raise InputError(f"{path} lacks the configuration {str(ancestor)[:200]!r}, or it inherits from itself.")

@@ -62,7 +62,7 @@ class UNet:
 
     def _check_operations(self) -> None:
         arguments = self._arguments
-        known = {
+        known: dict[str, list[str | None]] = {
             "conv_op": [f"Conv{self._axes}d"],
             "norm_op": [None, f"InstanceNorm{self._axes}d", f"BatchNorm{self._axes}d"],
             "nonlin": [None, *_FUNCTIONS],
