@@ -185,3 +185,8 @@ def sample_blocks(prediction: Volume) -> list[np.ndarray]:
         for r, n in zip(region.ranges, sides, strict=True)
     ]
     return [prediction.read(Box.of(sides, (z, y, x))) for z in starts[0] for y in starts[1] for x in starts[2]]
+
+
+def sums_to_one(prediction: Volume) -> bool:
+    """Tell, from a sample, whether the channels sum to 1 as those of classes do."""
+    return all(np.allclose(voxels.sum(axis=0), 1, atol=0.02) for voxels in sample_blocks(as_probabilities(prediction)))

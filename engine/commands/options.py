@@ -1,4 +1,4 @@
-"""The options of `segment` and `evaluate`, for Python and the command line alike."""
+"""The options of `segment`, `evaluate`, `measure` and `show`, for Python and the command line alike."""
 
 from collections.abc import Sequence, Set
 from typing import TYPE_CHECKING, Annotated, Literal, TypedDict, Union
@@ -68,3 +68,19 @@ class EvaluateOptions(TypedDict, total=False):
     channels: shared.Channels
     axes: shared.Axes
     truth_axes: Annotated[str | None, Option("The same for the truth and the mask.", "ORDER", READING)]
+
+
+class MeasureOptions(shared.RegionOptions, shared.ReadingOptions, shared.WorkerOptions, total=False):
+    """The keywords of `measure`. Its `channels` are those of the image."""
+
+    image: Annotated[shared.VolumeLike | None, Option("Add this image's intensities within each object.", "VOL")]
+    task: Annotated[
+        Literal["instances", "classes"] | None,
+        Option("Whether each value is an object or a class. Default: what the file records, or else objects."),
+    ]
+    summary: Annotated[shared.PathName | None, Option("Save the summary too.", "FILE.csv")]
+    meshes: Annotated[shared.PathName | None, Option("Save each object's surface here, as ID.obj.", "FOLDER")]
+    mesh_ids: Annotated[int | Integers | None, Option("Only the meshes of these ids.", "ID,...", parse=integers)]
+    overwrite: shared.Overwrite
+    offset: Annotated[Integers | None, Option("Where the objects start in a larger image.", "Z,Y,X", READING, position)]
+    image_axes: Annotated[str | None, Option("The image's axes in stored order.", "ORDER", READING)]

@@ -23,6 +23,7 @@ from ...checking.api import gradcheck
 from ...commands.demo import run_demo
 from ...commands.evaluate import evaluate
 from ...commands.info import describe
+from ...commands.measure import measure
 from ...commands.segment import segment
 from ...inference.api import predict, predict_many
 from ...metrics.membranes import THRESHOLDS
@@ -42,6 +43,7 @@ DEMO_STEPS = 20
 MANY = 20  # Volumes in one command.
 FUNCTIONS: dict[str, Callable[..., object]] = {"info": describe, "infer": predict, "eval": evaluate}
 FUNCTIONS |= {"train": train, "segment": segment, "export": export, "gradcheck": gradcheck}
+FUNCTIONS |= {"measure": measure}
 ZNN = "from znn.cli.main import main; main()"
 
 
@@ -116,6 +118,13 @@ def _voi(found: np.ndarray, truth: np.ndarray) -> object:
     return import_module("skimage.metrics").variation_of_information(found, truth)
 
 
+def _regionprops(ids: np.ndarray, image: np.ndarray) -> object:
+    """Tabulate those of `measure`'s columns that scikit-image has. It has no surface in 3D."""
+    names = ["label", "area", "centroid", "bbox", "inertia_tensor", "inertia_tensor_eigvals"]
+    names += [f"intensity_{name}" for name in ("mean", "std", "min", "max")]
+    return import_module("skimage.measure").regionprops_table(ids, image, names)
+
+
 def _label_sections(interior: np.ndarray, truth: np.ndarray) -> None:
     for section in interior:
         for threshold in THRESHOLDS:
@@ -170,6 +179,13 @@ class _Inputs:
                 "classes", "values", "classes", "numpy", lambda x, y: ((x > 0.5) != y).mean()
             ),
             "eval/values": self._scoring("values", "values", "image", "numpy", lambda x, y: np.square(x - y).mean()),
+            "measure": TimedCall(
+                "measure",
+                lambda: [at("ids"), order.fresh("a.csv")],
+                lambda: self.threads | {"image": at("image")},
+                _with_skimage("regionprops"),
+                lambda: order.best(lambda: _regionprops(self.read("ids"), self.read("image"))),
+            ),
             "export": TimedCall("export", lambda: [run(), order.fresh("a.onnx")], dict, "onnx", self._onnx),
             "gradcheck": TimedCall("gradcheck", lambda: [run()], threads, "a training step", self._step),
         }

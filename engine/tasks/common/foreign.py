@@ -6,7 +6,7 @@ import numpy as np
 
 from ....datasets.edges import Offsets
 from ....datasets.labels import listed
-from ....datasets.predictions import FEW, as_probabilities, distinct, sample_blocks
+from ....datasets.predictions import FEW, distinct, sums_to_one
 from ....datasets.volume import Volume
 from ...base.progress import log
 from ...errors import InputError
@@ -28,7 +28,7 @@ def _guess(prediction: Volume) -> str:
     count = prediction.shape[0]
     if count == 1 or "classes" in prediction.attributes:
         return "classes"
-    if all(np.allclose(voxels.sum(axis=0), 1, atol=0.02) for voxels in sample_blocks(as_probabilities(prediction))):
+    if sums_to_one(prediction):
         log.info("The channels of %s sum to 1, so they are read as classes.", prediction.name)
         return "classes"
     if count == 3:

@@ -1,0 +1,239 @@
+"""`measure`: a table with a row for each object or class of one or more volumes."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from ...datasets.box import Box, triple
+from ...datasets.labels import as_ids, is_coloured, listed
+from ...datasets.placement import Grid, aligned, locate
+from ...datasets.placement.masks import both
+from ...datasets.placement.overlay import filled
+from ...datasets.predictions import (
+    FEW,
+    computed_region,
+    distinct,
+    is_mask,
+    recorded_mask,
+    sums_to_one,
+    within,
+)
+from ...datasets.selection import open_mask
+from ...datasets.volume import Volume, open_volume
+from ...datasets.wildcard import expand
+from ..base.options import Chosen, checked
+from ..base.progress import log
+from ..base.shared_options import PathName, VolumeLike
+from ..errors import InputError
+from ..metrics.meaning import recorded_classes, without_strays
+from ..metrics.morphometry.blocks import Labelled, sum_objects
+from ..metrics.morphometry.columns import Space, Table, intensity_columns, shape_columns, size_columns
+from ..metrics.morphometry.meshes import marching_cubes, write_mesh
+from ..metrics.morphometry.summary import summarise
+from ..metrics.morphometry.sums import ObjectSums
+from ..metrics.morphometry.tables import from_rows, joined, write_csv
+from ..parallel import open_executor
+from ..parallel.executor import Executor
+from ..segmentation.components import as_objects
+from .options import MeasureOptions
+from .results import check_output, recorded_content, winning_classes
+
+
+class Measurements(dict[str, np.ndarray]):
+    """A table, as an array for each column's name. `pandas.DataFrame` takes it as it is."""
+
+    summary: list[dict[str, Any]]
+    """The rows that `znn measure` prints: for each volume and then for all, the count and size of what was found."""
+
+
+@checked
+def measure(
+    objects: VolumeLike | Sequence[PathName], out: PathName | None = None, **options: Unpack[MeasureOptions]
+) -> Measurements:
+    """Measure each object of a volume of ids, or each class of a class map or of class probabilities.
+
+    `objects` is an address, an array or an open volume, or for many volumes a pattern or a list of addresses. The
+    keywords are the flags of `znn measure`. Returns the table, and saves it as a CSV file if `out` is given.
+    """
+    chosen = Chosen(MeasureOptions, options)
+    jobs = _paired(objects, chosen.image, chosen.mask)
+    outputs = [check_output(path, ".csv", chosen.overwrite) if path else None for path in (out, chosen.summary)]
+    if chosen.mesh_ids and not chosen.meshes:
+        raise InputError("--mesh-ids chooses among meshes. Name their folder with --meshes.")
+    if chosen.meshes:
+        marching_cubes()
+    for source, image, _ in [*jobs.values()][1:]:  # A bad file shows now, and not after the work on the others.
+        _open_objects(source, image, chosen)
+    with open_executor(chosen) as executor:
+        tables = {name: _measure_volume(name, *job, chosen, executor) for name, job in jobs.items()}
+    if len({"id" in table for table in tables.values()}) > 1:
+        raise InputError("Some of these volumes hold objects and some classes. Measure them apart, or give --task.")
+    for name, table in tables.items() if "" not in tables else ():
+        tables[name] = {"file": np.full(len(table["voxels"]), name, object), **table}
+    result = Measurements(joined(list(tables.values())))
+    result.summary = summarise(tables)
+    for path, table in zip(outputs, (result, from_rows(result.summary)), strict=True):
+        if path:
+            write_csv(path, table)
+    return result
+
+
+def _paired(objects: Any, image: Any, mask: Any) -> dict[str, tuple[Any, Any, Any]]:
+    """Return each volume with its image and mask, under its address, or under "" if it is the only one asked for.
+
+    Patterns pair by the text that `*` stands for. One mask may serve all volumes, and so may one image.
+    """
+    if not isinstance(objects, Sequence | PathLike):
+        return {"": (objects, image, mask)}
+    patterns = [fspath(each) for each in ([objects] if isinstance(objects, str | PathLike) else objects)]
+    found = [(text, address) for pattern in patterns for text, address in expand(pattern).items()]
+    if not found:
+        raise InputError("The list of volumes to measure is empty.")
+    columns: list[list] = [[address for _, address in found]]
+    for option, source in ("--image", image), ("--mask", mask):
+        if isinstance(source, str | PathLike) and "*" in fspath(source):
+            matches = expand(source)
+            if orphan := next((address for text, address in found if text not in matches), None):
+                raise InputError(
+                    f"{orphan} has no {option} among {source}. Give both as patterns in quotes, in which * stands for "
+                    "the same text."
+                )
+            columns.append([matches[text] for text, _ in found])
+        else:
+            if option == "--image" and source is not None and len(found) > 1:
+                log.warning("Every volume is measured on one image. For an image each, give --image as a pattern too.")
+            columns.append([source] * len(found))
+    is_single = len(patterns) == 1 and "*" not in patterns[0]
+    return {"" if is_single else job[0]: job for job in zip(*columns, strict=True)}
+
+
+def _open_objects(source: VolumeLike, image: VolumeLike | None, chosen: Chosen) -> tuple[Volume, Volume | None]:
+    """Open the objects and their image. Objects with no voxel size take that of an image of their shape."""
+    volume = within(open_volume(source, chosen.axes, chosen.voxel_size), chosen.roi)
+    if image is None:
+        if chosen.channels or chosen.offset or chosen.image_axes:
+            raise InputError("--channels, --offset and --image-axes describe the --image, but there is none.")
+        return volume, None
+    opened = open_volume(image, chosen.image_axes, channels=chosen.channels)
+    if chosen.offset:
+        if not opened.box.contains(box := volume.box.shift(chosen.offset)):
+            raise InputError(f"{volume.name} would lie at {box}, outside {opened.name}. Check --offset.")
+        opened = opened.crop(box)
+    if not Space.of(volume).is_metric and volume.box == opened.box and any(opened.geometry.spacing):
+        volume = replace(volume, geometry=opened.geometry)
+    return volume, opened
+
+
+def _image_on(image: Volume, objects: Volume, is_placed: bool) -> Volume:
+    """Return the image on the voxels of the objects."""
+    if is_placed:
+        return image
+    grid, region = Grid.of(objects), computed_region(objects)
+    remedy = "If the objects were cut out of the image, say where with --offset Z,Y,X."
+    placement = locate(image, grid, remedy=remedy)
+    if not (covered := placement.covered(image, grid.box)).contains(region):
+        raise InputError(f"{image.name} covers only {covered} of {objects.name}. Measure that part, with --roi.")
+    return aligned(image, placement, grid.box, grid, discrete=False)
+
+
+def _labels(volume: Volume, task: str | None) -> tuple[Volume, str | None]:
+    """Read a volume as one channel of whole numbers, and tell whether they are "classes" or "instances", if known."""
+    content = recorded_content(volume)
+    if content in ("channels", "values"):
+        remedy = "Make objects of it with `znn segment`." if content == "channels" else "It can be the --image."
+        raise InputError(f"{volume.name} holds {volume.attributes['task']}, not objects or classes. {remedy}")
+    if content == "probabilities" or (content is None and _holds_probabilities(volume)):
+        if task == "instances":
+            raise InputError(f"{volume.name} holds probabilities. Make objects of them with `znn segment`.")
+        log.info(f"{volume.name} holds probabilities, so each voxel counts for its likeliest class.")
+        return winning_classes(volume), "classes"
+    return as_ids(volume), task or content
+
+
+def _holds_probabilities(volume: Volume) -> bool:
+    """Tell whether another program's result holds class probabilities, and not labels as numbers or as colours."""
+    if volume.shape[0] == 1:
+        return volume.dtype.kind == "f" and any(value % 1 != 0 for value in distinct(volume, FEW))
+    is_classes = sums_to_one(volume)
+    if not (is_classes or is_coloured(volume)):
+        raise InputError(
+            f"The {volume.shape[0]} channels of {volume.name} do not sum to 1, so they are no classes. Make objects of "
+            "them with `znn segment`, or if one of them is no channel, give --axes."
+        )
+    return is_classes
+
+
+def _measure_volume(
+    name: str, source: VolumeLike, image: VolumeLike | None, mask: VolumeLike | None, chosen: Chosen, executor: Executor
+) -> Table:
+    """Return the table of one volume, and save its meshes."""
+    volume, intensities = _open_objects(source, image, chosen)
+    intensities = intensities and _image_on(intensities, volume, is_placed=bool(chosen.offset))
+    region, space = computed_region(volume), Space.of(volume)
+    if not space.is_metric:
+        log.info(f"{volume.name} has no voxel size, so it is measured in voxels. For µm, give --voxel-size.")
+    if chosen.meshes and len(space.axes) < 3:
+        raise InputError(f"{volume.name} is a single section, which has no meshes. Leave out --meshes.")
+    mask = recorded_mask(volume, is_needed=False) if mask is None else mask
+    known = both(volume.unmasked, None if mask is None else open_mask(mask, volume.box, volume.geometry))
+    ids, content = _labels(filled(volume), chosen.task)
+    labelled = Labelled(ids, region, known, intensities, is_classes=content == "classes")
+    sums, measured = sum_objects(labelled, space.stencil, executor)
+    if content is None and _may_be_mask(sums) and is_mask(distinct(binary := without_strays(ids), 2)):
+        # Its parts are kept in a temporary folder, which workers on other machines cannot read.
+        labelled, executor = replace(labelled, ids=as_objects(binary)), Executor(chosen.threads, chosen.memory)
+        sums, measured = sum_objects(labelled, space.stencil, executor)
+    elif content is None:
+        _question_objects(volume.name, sums, region)
+    if chosen.meshes:
+        _write_meshes(Path(chosen.meshes), name, labelled, sums, space, chosen)
+
+    table = size_columns(sums, space, measured)
+    if not labelled.is_classes:
+        table = {"id": sums.ids.astype(np.uint64)} | table | shape_columns(sums, space, region)
+    if intensities:
+        channels = chosen.channels or range(intensities.shape[0])
+        table |= intensity_columns(sums, [f"_c{channel}" if len(channels) > 1 else "" for channel in channels])
+    return _with_classes(table, sums.ids, recorded_classes(ids) or []) if labelled.is_classes else table
+
+
+def _may_be_mask(sums: ObjectSums) -> bool:
+    """Tell whether the only value is 1, or nearly all voxels that are not 0 are 255."""
+    return sums.ids.tolist() == [1] or sums.count[sums.ids == 255].sum() > 0.9 * sums.count.sum()
+
+
+def _question_objects(name: str, sums: ObjectSums, region: Box) -> None:
+    """Say so if the values that were measured as objects may be classes, or the shades of an image."""
+    spans = (sums.high - sums.low + 1)[:, :3].prod(axis=1)
+    if 1 < len(spans) < FEW:
+        log.info(f"Each value of {name} but 0 is taken for one object. If they are classes, give --task classes.")
+    elif len(spans) >= FEW and np.median(spans) > region.size / 2:
+        log.warning(f"Each value of {name} is taken for one object, but they are scattered as an image's are.")
+
+
+def _with_classes(table: Table, found: np.ndarray, expected: list[int]) -> Table:
+    """Return a table with the class of each row, and a row of no voxels for each `expected` class that is absent."""
+    absent = np.setdiff1d(np.array(expected, np.int64), found.astype(np.int64))
+    sizes = {name: np.zeros(len(absent), each.dtype) for name, each in table.items() if "intensity" not in name}
+    table = joined([{"class": found.astype(np.int64), **table}, {"class": absent, **sizes}])
+    return {name: column[np.argsort(table["class"])] for name, column in table.items()}
+
+
+def _write_meshes(folder: Path, name: str, labelled: Labelled, sums: ObjectSums, space: Space, chosen: Chosen) -> None:
+    """Save a mesh for each chosen id, or for all but 0. Those of one volume among many have its `name` in theirs."""
+    rows = {value: row for row, value in enumerate(sums.ids.tolist())}
+    if absent := [value for value in chosen.mesh_ids or () if value not in rows]:
+        log.warning(f"{labelled.ids.name} has no {listed(absent)}, so there is no mesh of that.")
+    prefix = re.sub(r"[/\\:]+", "_", name).lstrip("._") + "_" * bool(name)
+    paths = {value: folder / f"{prefix}{value}.obj" for value in chosen.mesh_ids or filter(None, rows) if value in rows}
+    for path in paths.values():
+        check_output(path, ".obj", chosen.overwrite)
+    for value, path in paths.items():
+        bounds = Box(triple(sums.low[rows[value], :3]), triple(sums.high[rows[value], :3] + 1))
+        write_mesh(path, labelled, value, bounds, space)
+    log.info(f"Saved {len(paths):,} meshes in {folder}.")

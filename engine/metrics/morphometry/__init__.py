@@ -1,0 +1,1 @@
+"""The size, shape, position and intensity of objects and classes, as `znn measure` tabulates them."""

@@ -1,0 +1,99 @@
+"""One pass over a volume of ids, which gives the sums of every object."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from math import isqrt
+
+import numpy as np
+
+from ....datasets.box import Box, Triple
+from ....datasets.labels import is_set
+from ....datasets.volume import Volume
+from ...base.progress import advance
+from ...parallel.executor import Executor
+from .crofton import Stencil
+from .sums import ObjectSums
+
+BLOCK = (128, 256, 256)  # What is read at once. It is deep, since its margins make a file decode further chunks.
+PIECE = 1 << 19  # About this many voxels are summed at once, which bounds the temporary arrays.
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """One channel of ids, with the part that is to be measured and the image on the same voxels."""
+
+    ids: Volume
+    region: Box
+    mask: Volume | None = None
+    image: Volume | None = None
+    is_classes: bool = False  # If so, 0 is a class like any other, and not the background.
+
+    def read(self, box: Box) -> tuple[np.ndarray, np.ndarray]:
+        """Read the z,y,x ids of any box, and which voxels are measured: those in the region and the mask."""
+        inside = box.intersect(self.region)
+        ids, measured = np.zeros(box.shape, self.ids.dtype), np.zeros(box.shape, bool)
+        part = inside.relative_to(box).slices
+        ids[part] = self.ids.read(inside)[0]
+        measured[part] = is_set(self.mask.read(inside)[0]) if self.mask else True
+        return ids, measured
+
+    def blocks(self) -> list[Box]:
+        """Cut the region into blocks. They depend on the files alone, and not on memory, threads or workers."""
+        depth, height, width = BLOCK
+        if any(each and each.by_section for each in (self.ids, self.image)):
+            depth, (height, width) = max(depth * height * width // _area(self.region), 4), self.ids.box.shape[1:]
+        while depth >= 4 * self.region.shape[0] and height < max(self.region.shape[1:]):
+            depth, height, width = depth // 4, 2 * height, 2 * width
+        shape = (depth, height, width)
+        return [block.intersect(self.region) for block in self.region.snap(shape).blocks(shape)]
+
+
+def sum_objects(labelled: Labelled, stencil: Stencil, executor: Executor) -> tuple[ObjectSums, int]:
+    """Return the sums of every object, and the number of voxels that were measured, with the background's."""
+    blocks, counts = labelled.blocks(), []
+    image_bytes = labelled.image.shape[0] * labelled.image.dtype.itemsize if labelled.image else 0
+    executor.block_bytes = max(block.size for block in blocks) * 3 * (labelled.ids.dtype.itemsize + image_bytes + 1)
+
+    def in_order() -> Iterator[ObjectSums]:  # Sums of floats depend on their order.
+        early: dict[Box, tuple[ObjectSums, int]] = {}
+        with closing(executor.map_unordered(lambda block: _sum_block(labelled, stencil, block), blocks)) as arriving:
+            for done, block in enumerate(blocks, 1):
+                while block not in early:
+                    early.update([next(arriving)])
+                sums, count = early.pop(block)
+                counts.append(count)
+                advance(f"Measuring {labelled.ids.name}", done, len(blocks))
+                yield sums
+
+    return ObjectSums.total(in_order()), sum(counts)
+
+
+def _sum_block(labelled: Labelled, stencil: Stencil, block: Box) -> tuple[ObjectSums, int]:
+    """Return the sums of one block, and the number of its voxels that are measured."""
+    grown = block.grow(*stencil.margins)
+    ids, counted = labelled.read(grown)
+    inner = block.relative_to(grown).slices
+    measured = int(np.count_nonzero(counted[inner])) if labelled.mask else block.size
+    if not labelled.is_classes:
+        counted &= ids > 0
+    if not counted[inner].any():
+        return ObjectSums.zeros(np.empty(0, ids.dtype), labelled.image.shape[0] if labelled.image else 0), measured
+    image = labelled.image.read(block) if labelled.image else np.empty((0, *block.shape), np.uint16)
+
+    def sum_piece(piece: Box) -> ObjectSums:
+        around = piece.grow(*stencil.margins).relative_to(grown).slices
+        return ObjectSums.of(piece, ids[around], counted[around], image[:, *piece.relative_to(block).slices], stencil)
+
+    return ObjectSums.total(map(sum_piece, block.blocks(_piece_shape(block)))), measured
+
+
+def _piece_shape(block: Box) -> Triple:
+    """Choose pieces that are about as deep as they are high, so that their margins count for little."""
+    width = min(block.shape[2], 512)
+    depth = min(block.shape[0], isqrt(PIECE // width) + 1)
+    return depth, PIECE // (depth * width) + 1, width
+
+
+def _area(box: Box) -> int:
+    return box.shape[1] * box.shape[2]
