@@ -20,6 +20,7 @@ from .export import export
 from .gradcheck import gradcheck
 from .infer import infer
 from .info import info
+from .measure import measure
 from .segment import segment
 from .train import train
 
@@ -77,7 +78,7 @@ def _reported(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for _command in (demo, train, infer, segment, eval_, info, export, gradcheck, bench):
+for _command in (demo, train, infer, segment, eval_, measure, info, export, gradcheck, bench):
     app.command(cls=_Command)(_reported(_command))
 
 

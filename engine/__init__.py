@@ -9,6 +9,7 @@ _HOMES = {
     "bench_suite": ".benchmarks.suite.api",
     "gradcheck": ".checking.api",
     "evaluate": ".commands.evaluate",
+    "measure": ".commands.measure",
     "segment": ".commands.segment",
     "describe": ".commands.info",
     "InputError": ".errors",
@@ -35,6 +36,7 @@ if TYPE_CHECKING:  # The same names, for type checkers and editors.
     from .checking.api import gradcheck as gradcheck
     from .commands.evaluate import evaluate as evaluate
     from .commands.info import describe as describe
+    from .commands.measure import measure as measure
     from .commands.segment import segment as segment
     from .errors import InputError as InputError
     from .inference.api import forecast as forecast
