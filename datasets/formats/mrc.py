@@ -11,9 +11,9 @@ from mrcfile.utils import data_dtype_from_header, data_shape_from_header
 
 from ..geometry import Geometry, Vector, vector
 from .mapped import Mapped
-from .stored import Stored
+from .stored import Stored, unpack_attributes
 from .units import axis_aligned
-from .values import scaled
+from .values import Converted, scaled
 
 _IMOD_STAMP, _IMOD_STAMP_AT = 1146047817, 152  # IMOD's flags follow its stamp.
 _SIGNED_BYTES, _STANDARD_ORIGIN = 1, 4  # Two of those flags.
@@ -25,6 +25,7 @@ def read(path: Path, dataset: None) -> Stored:
     """Open a map, with its axes in the order that the header gives."""
     with mrcfile.open(path, header_only=True, permissive=True) as file:
         header, gzipped = file.header, isinstance(file, GzipMrcFile)
+        attributes = unpack_attributes([b"" if file.extended_header is None else file.extended_header.tobytes()])
     stamp, flags = np.frombuffer(header.tobytes(), header.mode.dtype, 2, _IMOD_STAMP_AT).tolist()
     imod_flags = flags if stamp == _IMOD_STAMP else None
     order = [int(header.maps), int(header.mapr), int(header.mapc)]
@@ -38,7 +39,11 @@ def read(path: Path, dataset: None) -> Stored:
     array = Mapped(path, header.nbytes + int(header.nsymbt), shape, dtype, gzipped=gzipped)
     if array.dtype == "i1" and imod_flags is not None:  # IMOD's bytes are 0 to 255. It takes off 128 to store them.
         array = scaled(array, 1, 128)
-    return Stored(array, axes, _geometry(header, spatial, imod_flags))
+    # A program that changes a result's voxels may keep its extended header, which then no longer describes them.
+    if attributes.pop("summary", None) != [int(header.mode), float(header.dmax), float(header.dmean)]:
+        return Stored(array, axes, _geometry(header, spatial, imod_flags))
+    array = Converted(array, attributes.pop("dtype"))
+    return Stored(array, axes.replace("t", "c"), _geometry(header, spatial, imod_flags), attributes)
 
 
 def _has_signed_bytes(header: Any, imod_flags: int | None) -> bool:

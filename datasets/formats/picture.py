@@ -1,14 +1,20 @@
 """PNG, JPEG and BMP, each a single section."""
 
+import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from ...engine.errors import InputError
+from . import sections
+from .planes import Planes
 from .stored import Stored, reading
 
+ATTRIBUTES_KEY = "znn"  # Of the text in which a single PNG keeps a result's attributes.
+ATTRIBUTES_FILE = "sections.json"  # Where a folder keeps them, out of the reach of paint programs.
 Image.MAX_IMAGE_PIXELS = 1 << 31  # Pillow's own limit is below the size of many EM sections.
 _EIGHT_BITS = {"1", "L", "LA", "P", "RGB", "RGBA"}  # Pillow's modes that convert to each other without loss.
 _DEEP_COLOURS = {"LA;16B": 2, "RGB;16B": 3, "RGBA;16B": 4}  # Pillow would drop the low byte of these channels.
@@ -22,6 +28,7 @@ class Picture:
             if image.format == "PNG" and getattr(image, "is_animated", False):
                 raise InputError(f"{path} is an animated PNG. Save its frames as a TIFF stack.")
             self.path, self.size, self.mode = path, (image.height, image.width), image.mode
+            self.attributes = json.loads(image.info.get(ATTRIBUTES_KEY, "{}"))
             self.deep_channels = _DEEP_COLOURS.get(str(image.tile[0][3]))
             self.palette = np.zeros((0, 3), np.uint8)
             if image.mode == "P" and image.palette:
@@ -61,7 +68,7 @@ class Picture:
             return not _is_grey(np.asarray(image.convert("RGBA")))
 
     def stored(self) -> Stored:
-        return Stored(self, "yxc"[: len(self.shape)], has_alpha=self.mode.endswith("A"))
+        return Stored(self, "yxc"[: len(self.shape)], attributes=self.attributes, has_alpha=self.mode.endswith("A"))
 
 
 def _is_grey(colours: np.ndarray) -> bool:
@@ -69,8 +76,21 @@ def _is_grey(colours: np.ndarray) -> bool:
 
 
 def read(path: Path, dataset: None) -> Stored:
-    """Open one picture as a y,x or y,x,c array."""
-    return Picture(path).stored()
+    """Open one picture as a y,x or y,x,c array, or the folder of sections that a result was written as."""
+    if not path.is_dir():
+        return Picture(path).stored()
+    if not (path / ATTRIBUTES_FILE).exists():
+        return sections.read(path, None)
+    attributes, count = json.loads((path / ATTRIBUTES_FILE).read_bytes()), len(list(path.glob("c[0-9]*/")))
+    if not count:
+        return replace(sections.read(path, None), attributes=attributes)
+    channels = [sections.read(path / f"c{channel}", None) for channel in range(count)]
+    first = channels[0].array
+    if any((each.array.shape, each.array.dtype) != (first.shape, first.dtype) for each in channels):
+        raise InputError(f"The channels in {path} differ in size or type. Is a section missing from one?")
+    array = Planes((count, *first.shape), first.dtype, 1, lambda place, window: channels[place[0]].array[window])
+    array.chunks = (1, *first.chunks)
+    return Stored(array, "czyx", attributes=attributes, files=[file for each in channels for file in each.files])
 
 
 def read_alike(paths: Sequence[Path]) -> list[Stored]:

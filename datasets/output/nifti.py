@@ -1,11 +1,11 @@
 """NIfTI results."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ...engine.errors import InputError
 from ..formats.nifti_header import write_geometry
-from ..formats.stored import pack_attributes
+from ..formats.stored import pack_attributes, reading
 from .metadata import own_attributes
 from .stacks import StackWriter
 
@@ -14,10 +14,8 @@ class NiftiWriter(StackWriter):
     """Writes NIfTI-1, or NIfTI-2 if a side is too long. Channels go along the fourth axis, as viewers expect."""
 
     def room(self) -> int:
-        try:
-            import nibabel  # noqa: F401
-        except ImportError:
-            raise InputError(f"Writing {self.target} needs the package nibabel. Run: pip install nibabel") from None
+        with reading(f"Writing {self.target}"):
+            import_module("nibabel")
         return super().room()
 
     def convert(self, path: Path) -> None:

@@ -46,3 +46,10 @@ class StackWriter(Hdf5Blocks):
             for some in [channels] if step > 1 else ([channel] for channel in channels):  # One plane may fill a slab.
                 for section in self.read(slab, some).swapaxes(0, 1):
                     yield from section
+
+    def value_range(self) -> tuple[int, int]:
+        """Return bounds on an integer result, for a format with few types. Only if it is over 16 bits is it read."""
+        if self.layout.dtype.itemsize <= 2:
+            return np.iinfo(self.layout.dtype).min, np.iinfo(self.layout.dtype).max
+        lows, highs = zip(*((plane.min(), plane.max()) for plane in self.planes(self.channels)), strict=True)
+        return int(min(lows)), int(max(highs))

@@ -23,6 +23,7 @@ from ....datasets.volume import Volume, open_volume
 from ...base.files import sync
 from .rows import Figures, Order, Timing
 from .samples import affinities, image_and_ids
+from .vendor_files import CziTile, save_czi, save_dicom, save_imaris, save_lif, save_nd2
 
 SIZES = {"tiny": (11, 37, 41), "large": (101, 431, 449)}
 BLOCK = (64, 224, 256)
@@ -59,13 +60,32 @@ def _load_nifti(path: Path) -> np.ndarray:
     return np.asarray(import_module("nibabel").load(path, mmap=False).dataobj)
 
 
+def _save_czi(path: Path, array: np.ndarray) -> None:
+    save_czi(path, (CziTile({"Z": z}, section) for z, section in enumerate(array)))
+
+
+def _load_imaris(path: Path) -> np.ndarray:
+    with h5py.File(path) as file:
+        return file["DataSet/ResolutionLevel 0/TimePoint 0/Channel 0/Data"][()]
+
+
+def _save_nrrd(path: Path, array: np.ndarray, encoding: str = "raw") -> None:
+    import_module("nrrd").write(str(path), array, {"encoding": encoding}, compression_level=1, index_order="C")
+
+
+def _load_nrrd(path: Path) -> np.ndarray:
+    return import_module("nrrd").read(str(path), index_order="C")[0]
+
+
 def _sections(suffix: str, library: str, save: Callable[..., object], load: Callable[..., np.ndarray]) -> FormatCase:
     def save_all(path: Path, array: np.ndarray) -> None:
         path.mkdir()
         for z, section in enumerate(array):
             save(path / f"{z:04}{suffix}", section)
 
-    return FormatCase("sections", library, save_all, lambda path: np.stack(list(map(load, sorted(path.iterdir())))))
+    return FormatCase(
+        f"sections{suffix}", library, save_all, lambda path: np.stack(list(map(load, sorted(path.iterdir()))))
+    )
 
 
 _save_tiff = partial(tifffile.imwrite, photometric="minisblack")
@@ -91,8 +111,30 @@ FORMATS = {
         lambda path: import_module("mrcfile").read(path),
     ),
     "npy": FormatCase("a.npy", "numpy", np.save, np.load),
+    "nrrd": FormatCase("a.nrrd", "nrrd", _save_nrrd, _load_nrrd),
+    "nrrd-gzip": FormatCase("a.nrrd", "nrrd", partial(_save_nrrd, encoding="gzip"), _load_nrrd),
+    "dicom": _sections(
+        ".dcm",
+        "pydicom",
+        lambda path, section: save_dicom(path, section, int(path.stem)),
+        lambda path: import_module("pydicom").dcmread(path).pixel_array,
+    ),
+    "czi": FormatCase("a.czi", "czifile", _save_czi, lambda path: import_module("czifile").imread(path)),
+    "nd2": FormatCase(
+        "a.nd2",
+        "nd2",
+        lambda path, array: save_nd2(path, array[None, None, ..., None, None]),
+        lambda path: import_module("nd2").imread(path),
+    ),
+    "lif": FormatCase(
+        "a.lif",
+        "liffile",
+        lambda path, array: save_lif(path, {"Series001": ("zyx", array)}),
+        lambda path: import_module("liffile").imread(path),
+    ),
+    "imaris": FormatCase("a.ims", "h5py", lambda path, array: save_imaris(path, [array[None, None]]), _load_imaris),
 }
-WRITTEN = ("hdf5", "zarr", "tiff", "nifti")
+WRITTEN = ("hdf5", "zarr", "tiff", "nifti", "mrc", "nrrd", "png-sections")
 
 
 def time_formats(order: Order) -> list[Timing]:
@@ -118,13 +160,13 @@ def _read(kind: FormatCase, order: Order, shape: Triple) -> Figures:
 
 
 def _write(kind: FormatCase, order: Order, shape: Triple) -> Figures:
-    """Time writing three channels of float32 to the disk. The library writes no pyramid, and cannot resume."""
-    voxels = affinities(shape)
+    """Time writing three channels of float32, or bytes as PNG. The library writes no pyramid, and cannot resume."""
+    voxels = image_and_ids(shape)[0] if kind.file.endswith(".png") else affinities(shape)
 
     def in_blocks() -> None:
         with open_output(order.fresh(kind.file), Layout(voxels.shape, voxels.dtype, BLOCK), {}) as output:
             for box in output.pending:
-                output.write(box, voxels[:, *box.slices])
+                output.write(box, voxels[..., *box.slices])
 
     def at_once() -> None:
         kind.save(path := order.fresh(kind.file), voxels)
