@@ -16,7 +16,8 @@ def is_dicom(path: Path, is_section: Callable[[Path], bool]) -> bool:
     """
     if not path.is_dir():
         return is_dicom_file(path)
-    pictures = [is_section(file) for file in path.iterdir() if file.name[0] != "." and file.is_file()]
+    with os.scandir(path) as entries:
+        pictures = [is_section(Path(entry.name)) for entry in entries if entry.name[0] != "." and entry.is_file()]
     if pictures and 2 * sum(pictures) >= len(pictures):
         return False
     return any(map(is_dicom_file, islice(files_below(path), _MOST_TRIED)))
