@@ -156,13 +156,18 @@ class TensorWriter(PyramidWriter):
             return level[..., *box.slices].read().result()
 
     def _put(self, level: Any, box: Box, voxels: np.ndarray | int) -> None:
+        """Write whole chunks. For part of one, tensorstore would need conditional writes, which some servers lack."""
+        cells = box.snap(_chunk(level)).intersect(Box.of(level.shape[-3:]))
+        if cells != box:
+            given, voxels = voxels, self._get(level, cells)
+            voxels[..., *box.relative_to(cells).slices] = given
         with requesting(self.place, "write"):
-            level[..., *box.slices].write(voxels, can_reference_source_data_indefinitely=True).result()
+            level[..., *cells.slices].write(voxels, can_reference_source_data_indefinitely=True).result()
 
     def _pieces(self, number: int, box: Box) -> Iterator[Piece]:
         """Yield what a level holds in a box, chunk by chunk. Damaged chunks are removed."""
         level = self._level(number, self.own_draft())
-        whole, sides = Box.of(level.shape[-3:]), triple(level.chunk_layout.read_chunk.shape[-3:])
+        whole, sides = Box.of(level.shape[-3:]), _chunk(level)
 
         def read(cell: Box) -> list[Piece]:
             part = cell.intersect(box).intersect(whole)
@@ -175,3 +180,7 @@ class TensorWriter(PyramidWriter):
 
         for pieces in prefetch(read, box.intersect(whole).snap(sides).blocks(sides), _READS):
             yield from pieces
+
+
+def _chunk(level: Any) -> Triple:
+    return triple(level.chunk_layout.read_chunk.shape[-3:])

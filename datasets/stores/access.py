@@ -17,6 +17,7 @@ from .url import Location, Url
 RETRIES = {"max_retries": 8, "initial_delay": "0.25s", "max_delay": "20s"}  # About a minute in all.
 _REQUESTS = 64  # Under way at once.
 _CACHE_BYTES = 64 << 20  # Decoded remote chunks, which neighbouring boxes share.
+_REFUSALS = ("400", "401", "403")  # S3 answers an expired token with 400.
 _STALL_SECONDS = 60  # A connection that is silent for this long is dropped, and its request is tried again.
 
 
@@ -41,7 +42,7 @@ def library() -> Any:
         import tensorstore
     except ImportError:
         raise InputError(
-            "N5, precomputed and URLs need the package tensorstore, of the extra 'stores'. Run: pip install tensorstore"
+            "N5, precomputed and URLs need tensorstore, from znn's extra [stores]. Run: pip install tensorstore"
         ) from None
     return tensorstore
 
@@ -52,6 +53,8 @@ def _context() -> Any:
     settings: dict[str, Any] = {"cache_pool#remote": {"total_bytes_limit": _CACHE_BYTES}}
     for driver in ("s3", "gcs", "http"):
         settings |= {f"{driver}_request_retries": RETRIES, f"{driver}_request_concurrency": {"limit": _REQUESTS}}
+    if "AWS_ACCESS_KEY_ID" in os.environ:  # The search for other credentials would report each that it does not find.
+        settings["aws_credentials"] = {"type": "environment"}
     return library().Context(settings | {"aws_credentials#anonymous": {"type": "anonymous"}})
 
 
@@ -63,7 +66,7 @@ def _spec(folder: Location, anonymous: bool) -> dict[str, Any]:
     if folder.scheme == "gs":
         return {"driver": "gcs", "bucket": folder.host, "path": path}
     if folder.scheme == "s3":
-        spec = {"driver": "s3", "bucket": folder.host, "path": path}
+        spec = {"driver": "s3", "bucket": folder.host, "path": path, "use_conditional_write": True}
         if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
             region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or ""
             spec |= {"endpoint": endpoint.rstrip("/"), "aws_region": region}
@@ -82,29 +85,31 @@ class Files:
         with requesting(folder):
             self._store = library().KvStore.open(_spec(folder, anonymous), context=_context()).result()
 
-    def request(self, name: str) -> Callable[[], tuple[bytes | None, bytes]]:
-        """Start to read a file, and return a function that waits for what `versioned` gives."""
+    def request(self, name: str) -> Callable[[], bytes | None]:
+        """Start to read a file, and return a function that waits for what `read` gives."""
         answer = self._store.read(name)
 
-        def wait() -> tuple[bytes | None, bytes]:
+        def wait() -> bytes | None:
             with requesting(self._folder):
                 result = answer.result()
-            return result.value if result.state == "value" else None, result.stamp.generation
+            return result.value if result.state == "value" else None
 
         return wait
 
-    def versioned(self, name: str) -> tuple[bytes | None, bytes]:
-        """Return a file's content, or None if there is no such file, and the store's mark of that version."""
-        return self.request(name)()
-
     def read(self, name: str) -> bytes | None:
         """Return a file's content, or None if there is no such file."""
-        return self.versioned(name)[0]
+        return self.request(name)()
 
-    def write(self, name: str, content: bytes | None, if_version: bytes | None = None) -> None:
-        """Replace a file, or remove it if `content` is None. With `if_version`, any other version is left as it is."""
+    def write(self, name: str, content: bytes | None) -> None:
+        """Replace a file, or remove it if `content` is None."""
         with requesting(self._folder, "write"):
-            self._store.write(name, content, if_equal=if_version).result()
+            self._store.write(name, content).result()
+
+    def create(self, name: str, content: bytes) -> None:
+        """Write a file unless it exists. Of two that try at once, the server lets one succeed."""
+        with requesting(self._folder, "write"):
+            if (found := self._store.read(name).result()).state == "missing":
+                self._store.write(name, content, if_equal=found.stamp.generation).result()
 
     def copy(self, name: str, target: "Files") -> None:
         """Copy a file to another folder."""
@@ -162,7 +167,7 @@ def requesting(place: Location, verb: str = "read") -> Iterator[None]:
 def _explained(text: str, place: Location, verb: str) -> StoreError:
     start, status = f"Cannot {verb} {place}:", re.search(r"http_response_code='(\d+)'", text)
     cause = without_secrets(re.split(r" \[[a-z_ ]+='", text)[0])[:400]
-    if (status and status[1] in ("401", "403")) or (isinstance(place, Url) and text.startswith("PERMISSION_DENIED")):
+    if (status and status[1] in _REFUSALS) or (isinstance(place, Url) and text.startswith("PERMISSION_DENIED")):
         return denial(place, verb)
     if (status and status[1] == "404") or "Failed to resolve aws_region" in text:
         return StoreError(f"{start} there is no such bucket. Check the address.")

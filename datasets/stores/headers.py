@@ -24,7 +24,7 @@ class _Requests:
     def content(self, name: str) -> bytes | None:
         """Return a header, or None if there is none. A refusal says so only where files that do not exist get one."""
         try:
-            return self._answers[name]()[0]
+            return self._answers[name]()
         except DeniedError:
             if self.hides_absence:
                 return None
@@ -86,7 +86,7 @@ def check_access(folder: Url) -> None:
 def current_contents(files: Iterable[Url]) -> list[bytes]:
     """Read remote headers again, to see whether they have changed. One that is gone is empty."""
     answers = [Files(file.parent, _answered(file.parent).anonymous).request(file.name) for file in files]
-    return [wait()[0] or b"" for wait in answers]
+    return [wait() or b"" for wait in answers]
 
 
 def open_chunks(folder: Location, spec: dict[str, Any], is_reversed: bool = False) -> Chunks:

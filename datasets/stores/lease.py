@@ -33,7 +33,7 @@ class Lease:
 
     def __enter__(self) -> Self:
         """Take the lease, or raise `InputError(busy)` if its holder is alive."""
-        seen, version = self._files.versioned(_NAME)
+        seen = self._files.read(_NAME)
         if seen and not seen.startswith(self._machine):
             log.info(
                 "Waiting up to %.0f seconds, to see whether the command that holds %s is alive.",
@@ -43,10 +43,12 @@ class Lease:
             deadline, current = time.monotonic() + locks.LEASE_SECONDS, seen or None
             while current == seen and time.monotonic() < deadline:
                 time.sleep(locks.LEASE_SECONDS / _RENEWALS / 4)
-                current, version = self._files.versioned(_NAME)
+                current = self._files.read(_NAME)
             if current not in (seen, None):
                 raise InputError(self._busy)
-        self._renew(version)
+        if seen and self._files.read(_NAME) == seen:
+            self._files.write(_NAME, None)
+        self._files.create(_NAME, self._holder)
         if not self.is_held():
             raise InputError(self._busy)
         return self
@@ -68,9 +70,8 @@ class Lease:
         def keep() -> None:
             while not done.wait(locks.LEASE_SECONDS / _RENEWALS):
                 with suppress(StoreError):  # The command's own requests report a lasting fault.
-                    content, version = self._files.versioned(_NAME)
-                    if content and content.startswith(self._holder):
-                        self._renew(version)
+                    if self.is_held():
+                        self._files.write(_NAME, b"%s %d" % (self._holder, time.time_ns()))
                         also()
 
         (thread := Thread(target=keep, daemon=True)).start()
@@ -79,6 +80,3 @@ class Lease:
         finally:
             done.set()
             thread.join()
-
-    def _renew(self, version: bytes) -> None:
-        self._files.write(_NAME, b"%s %d" % (self._holder, time.time_ns()), if_version=version)

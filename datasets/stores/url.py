@@ -12,7 +12,7 @@ SCHEMES = ("s3", "gs", "https", "http")
 _URL = re.compile(
     r"(?:(?:precomputed|n5|zarr[23]?)://)?"  # Neuroglancer names the format before the URL, or after a bar.
     rf"(?P<scheme>[a-z][a-z0-9]+)://(?:(?P<login>{LOGIN})@)?(?P<host>[^/?]*)(?P<path>[^?|]*)"
-    r"(?:\?(?P<query>[^|]*?)(?P<dataset>:/[^|&=]*)?)?(?:\|.*)?",
+    r"(?:\?(?P<query>[^|]*?)(?P<dataset>:/(?!/)[^|&=:]*)?)?(?:\|.*)?",
     re.IGNORECASE | re.DOTALL,
 )
 
