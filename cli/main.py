@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from ..datasets.stores.url import public
 from ..engine.errors import InputError
 from .bench import bench
 from .demo import demo
@@ -48,10 +49,20 @@ def _options(
     pass
 
 
+def _without_secret(word: str) -> str:
+    """Take the password or signature out of a URL, which still opens, so that not even the parser can show it."""
+    flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
+    return flag + equals + public(value)
+
+
 class _Command(TyperCommand):
     """Refuses a second value for an option that takes one. The parser would keep the last and say nothing."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            args = [_without_secret(word) for word in args]
+        except InputError as error:
+            ctx.fail(str(error))
         *_, given = self.make_parser(ctx).parse_args(list(args))
         for option, count in Counter(given).items():
             is_switch = getattr(option, "is_flag", False) and not option.secondary_opts
