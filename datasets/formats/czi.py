@@ -22,15 +22,15 @@ class _Scene:
 
     def __init__(self, tiles: list[Subblock]):
         self.start = np.min([tile.start for tile in tiles], 0)
-        sizes = (np.max([np.add(tile.start, tile.shape) for tile in tiles], 0) - self.start).tolist()
-        self.colours = max(tile.colours for tile in tiles)  # Each of the file's channels gives this many.
-        self.shape = (sizes[0], sizes[1] * self.colours, *sizes[2:])
-        self.dtype = np.result_type(*{tile.dtype for tile in tiles})
+        sizes: list[int] = (np.max([np.add(tile.start, tile.shape) for tile in tiles], 0) - self.start).tolist()
+        self.colours: int = max(tile.colours for tile in tiles)  # Each of the file's channels gives this many.
+        self.shape: tuple[int, ...] = (sizes[0], sizes[1] * self.colours, *sizes[2:])
+        self.dtype: np.dtype = np.result_type(*{tile.dtype for tile in tiles})
         self.planes: dict[tuple[int, ...], list[Subblock]] = defaultdict(list)  # By the file's own t,c,z.
         for tile in sorted(tiles, key=lambda tile: tile.mosaic_index):
             for place in product(*map(range, tile.start[:3], np.add(tile.start, tile.shape))):
                 self.planes[place].append(tile)
-        self.missing = sizes[0] * sizes[1] * sizes[2] - len(self.planes)
+        self.missing: int = sizes[0] * sizes[1] * sizes[2] - len(self.planes)
         first = tiles[0]
         self.chunks = (1, self.colours, *first.shape[2:]) if first.compression else None
         self._decoded = lru_cache(max(_CACHE // first.nbytes, 1))(decoded)
@@ -49,7 +49,7 @@ class _Scene:
                 source_x, target_x = _overlap(columns, tile.start[4] - x0, tile.shape[4])
                 if source_y.start < source_y.stop and source_x.start < source_x.stop:
                     plane = (slice(at - start, at - start + 1) for at, start in zip(place, tile.start, strict=False))
-                    pixels = self._decoded(tile) if tile.compression else tile.mapped()
+                    pixels = self._decoded(tile) if tile.compression else tile.mapped
                     window = pixels[*plane, source_y, source_x, slice(None)]
                     voxels[i, j, k, target_y, target_x] = window[0, 0, 0, :, :, tile.sample_of(colour)]
         return voxels

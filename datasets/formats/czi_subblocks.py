@@ -59,8 +59,9 @@ class Subblock:
             raise ValueError("a tile is not where the directory says")
         return self.position + _SUBBLOCK_HEADER.size + max(self.entry_size, _LEAST_ENTRY) + metadata, size
 
+    @cached_property
     def mapped(self) -> Mapped:
-        """Return the voxels of an uncompressed subblock as t,c,z,y,x and samples."""
+        """The voxels of an uncompressed subblock as t,c,z,y,x and samples."""
         return Mapped(self.path, self.span[0], (*self.shape, self.samples), self.dtype)
 
     def sample_of(self, colour: int) -> int:
@@ -80,7 +81,8 @@ def directory(path: Path) -> tuple[list[Subblock], str]:
         entries, xml = czi.subblock_directory, czi.metadata()
     if len(entries) != int.from_bytes(head[-4:], "little") or any(entry.file_part for entry in entries):
         raise InputError(f"{path} is one of several files of a CZI. In ZEN, save it as a single file.")
-    subblocks = [_subblock(path.absolute(), entry) for entry in entries if entry.shape == entry.stored_shape]
+    absolute = path.absolute()
+    subblocks = [_subblock(absolute, entry) for entry in entries if entry.shape == entry.stored_shape]
     if unknown := {each.compression for each in subblocks} - {0, _JPEG, _LZW, _JPEG_XR, _ZSTD, _ZSTD_WITH_HEADER}:
         raise InputError(f"{path} has CZI compression {min(unknown)}. In ZEN, save it uncompressed or with zstd.")
     return subblocks, str(xml or "")

@@ -1,5 +1,6 @@
 """Leica LIF. Each series is a volume, and so is each tile of a tile scan that has not been merged."""
 
+import mmap
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -106,7 +107,8 @@ def read(path: Path, dataset: str | None) -> Stored:
     def plane(place: tuple[int, ...], window: Window) -> np.ndarray:
         t, c, z = place
         start, dtype = series.channels[c]
-        pages = np.memmap(file, mode="r")  # Mapped anew for each plane, so that its pages never add up in memory.
+        with file.open("rb", buffering=0) as opened:  # Mapped anew for each plane, so that pages never add up.
+            pages = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
         return np.ndarray(series.shape[3:], dtype, pages, start + t * time + z * depth, (rows, columns))[window]
 
     dtype = np.result_type(*(dtype for _, dtype in series.channels))

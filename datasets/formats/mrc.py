@@ -36,7 +36,7 @@ def read(path: Path, dataset: None) -> Stored:
         shape, axes = (*shape, 3), f"{axes}c"
     is_unsigned = header.mode == _COLOURS or (header.mode == _BYTES and not _has_signed_bytes(header, imod_flags))
     dtype = "u1" if is_unsigned else data_dtype_from_header(header)
-    array = Mapped(path, header.nbytes + int(header.nsymbt), shape, dtype, gzipped=gzipped)
+    array: Any = Mapped(path, header.nbytes + int(header.nsymbt), shape, dtype, gzipped=gzipped)
     if array.dtype == "i1" and imod_flags is not None:  # IMOD's bytes are 0 to 255. It takes off 128 to store them.
         array = scaled(array, 1, 128)
     # A program that changes a result's voxels may keep its extended header, which then no longer describes them.

@@ -60,7 +60,7 @@ def read(path: Path, dataset: str | None) -> Stored:
         with lock, file:  # The file is mapped while it is open, so closing it keeps its pages from adding up.
             pixels = file.read_frame(number).reshape(sizes.get("C", 1), *shape[3:], -1)
             pixels = pixels[:, *window[1:], ::-1].copy()  # Colours are stored as blue, green, red.
-        return np.moveaxis(pixels, 3, 1).reshape(-1, *pixels.shape[1:3])[window[0]]
+        return pixels.transpose(0, 3, 1, 2).reshape(-1, *pixels.shape[1:3])[window[0]]
 
     return Stored(Planes(shape, dtype, 2, frame, is_packed), "tzcyx", geometry, dataset=name)
 
