@@ -1,6 +1,7 @@
 """Zeiss CZI. Each scene is a volume, in which the tiles of a mosaic lie where the file places them."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
@@ -33,7 +34,7 @@ class _Scene:
         self.missing: int = sizes[0] * sizes[1] * sizes[2] - len(self.planes)
         first = tiles[0]
         self.chunks = (1, self.colours, *first.shape[2:]) if first.compression else None
-        self._decoded = lru_cache(max(_CACHE // first.nbytes, 1))(decoded)
+        self._decoded: Callable[[Subblock], np.ndarray] = lru_cache(max(_CACHE // first.nbytes, 1))(decoded)
 
     def __getitem__(self, index: Window) -> np.ndarray:
         times, channels, sections, rows, columns = (
