@@ -15,10 +15,12 @@ import zarr
 from PIL import Image
 
 from ....datasets.box import Triple
+from ....datasets.formats.precomputed import DRIVER
 from ....datasets.intensity import measure, normalized
 from ....datasets.output import Layout, open_output
 from ....datasets.output.omezarr import CHUNK, COMPRESSOR
 from ....datasets.spool import spooled
+from ....datasets.stores.access import library, open_tensor
 from ....datasets.volume import Volume, open_volume
 from ...base.files import sync
 from .rows import Figures, Order, Timing
@@ -77,6 +79,24 @@ def _load_nrrd(path: Path) -> np.ndarray:
     return import_module("nrrd").read(str(path), index_order="C")[0]
 
 
+def _save_n5(path: Path, array: np.ndarray) -> None:
+    _save_tensor(path, {"driver": "n5", "metadata": {"compression": {"type": "gzip", "level": 1}}}, array.T)
+
+
+def _save_precomputed(path: Path, array: np.ndarray) -> None:
+    _save_tensor(path, {"driver": DRIVER}, array.reshape(-1, *array.shape[-3:]).T)
+
+
+def _save_tensor(path: Path, spec: dict[str, Any], array: np.ndarray) -> None:
+    chunks = library().ChunkLayout(read_chunk_shape=(64, 64, 64, *array.shape[3:]))
+    tensor = open_tensor(path, spec, create=True, shape=array.shape, dtype=array.dtype, chunk_layout=chunks)
+    tensor.write(array).result()
+
+
+def _load_tensor(driver: str, path: Path) -> np.ndarray:
+    return open_tensor(path, {"driver": driver}).T.read().result()
+
+
 def _sections(suffix: str, library: str, save: Callable[..., object], load: Callable[..., np.ndarray]) -> FormatCase:
     def save_all(path: Path, array: np.ndarray) -> None:
         path.mkdir()
@@ -133,8 +153,10 @@ FORMATS = {
         lambda path: import_module("liffile").imread(path),
     ),
     "imaris": FormatCase("a.ims", "h5py", lambda path, array: save_imaris(path, [array[None, None]]), _load_imaris),
+    "n5": FormatCase("a.n5", "tensorstore", _save_n5, partial(_load_tensor, "n5")),
+    "precomputed": FormatCase("a.precomputed", "tensorstore", _save_precomputed, partial(_load_tensor, DRIVER)),
 }
-WRITTEN = ("hdf5", "zarr", "tiff", "nifti", "mrc", "nrrd", "png-sections")
+WRITTEN = ("hdf5", "zarr", "tiff", "nifti", "mrc", "nrrd", "png-sections", "precomputed")
 
 
 def time_formats(order: Order) -> list[Timing]:
