@@ -1,8 +1,9 @@
 """nnU-Net's names for images: the channels of a case are the files `CASE_0000.nii.gz`, `CASE_0001.nii.gz` and so on."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -24,46 +25,53 @@ def case_name(path: Path) -> str | None:
     return match["case"] if match and match["number"] == "0000" else None
 
 
-def cases_in(folder: Path, channels: int) -> list[Path]:
-    """Return the first file of each case in a folder, for a model of so many channels.
+def cases_in(address: str, opener: Callable[[str], Volume]) -> list[str]:
+    """Return the first file of each case, if the address is a folder of cases. `opener` opens a case for the model.
 
-    There are none if the folder is one volume, as a stack of more sections than there are channels is.
+    A folder of numbered sections, more than the model has channels, holds no cases: it is one volume.
     """
+    folder = Path(expanduser(address))
     files = sorted(each for each in folder.glob("*_*") if _CHANNEL.fullmatch(each.name) and format_by_suffix(each))
-    firsts = [file for file in files if case_name(file)]
-    if len(firsts) == 1 and len(files) > channels and getattr(format_by_suffix(firsts[0]), "is_section", False):
+    firsts = [str(file) for file in files if case_name(file)]
+    unused = [Path(each) for each in without_later_channels(list(map(str, files)), opener) if each not in firsts]
+    if not firsts or (len(firsts) == 1 and unused and getattr(format_by_suffix(unused[0]), "is_section", False)):
         return []
-    for first in firsts:
-        if (extra := _channel_file(first, channels)).exists():
-            raise InputError(f"The model takes {channels} channel(s), but there is also {extra}. Check the folder.")
-    if firsts and (strays := [file for file in files if not _channel_file(file, 0).exists()]):
-        log.warning(f"{len(strays)} file(s) in {folder} have no channel 0000 and are left out, as {strays[0].name}.")
+    if extra := next((file for file in unused if _channel_file(file, 0).exists()), None):
+        raise InputError(f"{extra} is one channel more than the model takes. Choose some with --channels.")
+    if unused:
+        log.warning(f"{len(unused)} file(s) in {folder} have no channel 0000 and are left out, as {unused[0].name}.")
     return firsts
 
 
-def without_later_channels(addresses: Sequence[str]) -> list[str]:
-    """Leave out each file whose case is there by its first channel too, as when a shell expands `images/*`."""
-    paths = {address: Path(address) for address in addresses}
-    given = set(paths.values())
-    later = {path for path in given if _CHANNEL.fullmatch(path.name) and not case_name(path)}
-    return [address for address, path in paths.items() if not (path in later and _channel_file(path, 0) in given)]
+def without_later_channels(addresses: Sequence[str], opener: Callable[[str], Volume]) -> list[str]:
+    """Leave out the files that are read with the first of their case, as when a shell has expanded `images/*`."""
+    firsts = {address for address in addresses if case_name(Path(address))}
+    read = {file for first in sorted(firsts) for file in opener(first).files}
+    return [address for address in addresses if address in firsts or Path(address).resolve() not in read]
 
 
-def open_case(source: Source, expected: int | None, axes: str | None, voxel_size: Any, channels: Any) -> Volume:
-    """Open a volume as `open_volume` does. If it is `CASE_0000`, add the case's next files, up to `expected` channels.
+def open_case(
+    source: Source,
+    axes: str | None,
+    voxel_size: Any,
+    channels: Any,
+    expected: int | None,
+    opener: Callable[..., Volume] = open_volume,
+) -> Volume:
+    """Open a volume as `opener` does. If it is `CASE_0000`, add the case's next files, up to `expected` channels.
 
     As in nnU-Net, the files are joined voxel by voxel, and the first one's geometry counts.
     """
     path, dataset = split_address(source) if isinstance(source, str | PathLike) else (None, None)
     if not (path and case_name(path)):
-        return open_volume(source, axes, voxel_size, channels, expected)
-    volumes = [open_volume(source, axes, voxel_size, expected_channels=expected)]
+        return opener(source, axes, voxel_size, channels, expected)
+    volumes = [opener(source, axes, voxel_size, None, expected)]
     while expected is None or sum(volume.shape[0] for volume in volumes) < expected:
         if not (file := _channel_file(path, len(volumes))).exists():
             if expected is None:
                 break
             raise InputError(f"The model takes {expected} channels, but {file} is missing.")
-        volumes.append(open_volume(f"{file}:/{dataset}" if dataset else file, axes, voxel_size))
+        volumes.append(opener(f"{file}:/{dataset}" if dataset else str(file), axes, voxel_size))
         _check_alike(volumes[0], volumes[-1])
     return open_volume(joined(volumes, f"{len(volumes)} files") if volumes[1:] else volumes[0], channels=channels)
 

@@ -214,9 +214,8 @@ class Results:
         joined = np.concatenate([up + get("decoder.transpconvs.0.bias"), skip], axis=1)
         return convolved("decoder.seg_layers.0", leaky(normed("decoder.stages.0.convs.0", joined)))
 
-    def predict(self, image, spacing=(1, 1, 1), folds=None):
-        """Return the probabilities and the labels for a c,z,y,x image."""
-        earlier = self.previous and self.previous.predict(image, spacing)[1].transpose(self.transpose)
+    def predict(self, image, spacing=(1, 1, 1), folds=None, earlier=None):
+        """Return the probabilities and the labels for a c,z,y,x image. A cascade needs the `earlier` labels."""
         image, spacing = image.transpose(0, *np.add(self.transpose, 1)), np.float32(spacing)[list(self.transpose)]
         mask = ndimage.binary_fill_holes(image.any(axis=0))
         box = ndimage.find_objects(mask.astype(int))[0]
@@ -228,7 +227,7 @@ class Results:
         channels = [resized(x, shape, 3, spacing, target) for x in channels]
         if self.previous:
             assert tuple(shape) == mask[box].shape
-            channels += [earlier[box] == value for value in (1, 2)]
+            channels += [earlier.transpose(self.transpose)[box] == value for value in (1, 2)]
         logits = np.mean([self.blended(np.array(channels), fold) for fold in folds or self.folds], axis=0)
         logits = np.array([resized(x, mask[box].shape, 1, target, spacing) for x in logits])
         probabilities = np.zeros((len(logits), *mask.shape))
@@ -261,7 +260,7 @@ class Results:
         patches, axes = np.array([x[box] for box in boxes]), [a - len(self.patch) for a in self.mirrors or ()]
         flips = [subset for count in range(4) for subset in combinations(axes, count)]
         outputs = np.mean([np.flip(self.logits(np.flip(patches, flip), fold), flip) for flip in flips], axis=0)
-        bell = np.einsum("z,y,x", *(np.exp(-0.5 * ((np.arange(p) - p // 2) / (p / 8)) ** 2) for p in patch))
+        bell = np.einsum("z,y,x->zyx", *(np.exp(-0.5 * ((np.arange(p) - p // 2) / (p / 8)) ** 2) for p in patch))
         total, weight = np.zeros((outputs.shape[1], *x.shape[1:])), np.zeros(x.shape[1:])
         for box, output in zip(boxes, outputs, strict=True):
             total[box] += output * bell

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from functools import partial
 from threading import RLock
 from typing import Any, Self, Unpack, overload
 
@@ -20,7 +21,7 @@ from .forecast import forecast_job
 from .job import InferenceJob
 from .matching import check_volume
 from .models import ModelSet, ModelsLike
-from .naming import name_outputs
+from .naming import name_outputs, takes_cases
 from .options import PredictOptions, VolumeOptions
 from .plan import InferencePlan
 
@@ -73,8 +74,8 @@ class Predictor:
         self, volumes: PathName | Iterable[PathName], out: PathName, **options: Unpack[VolumeOptions]
     ) -> list[str]:
         """Predict every volume that the addresses or patterns name, as the function `predict_many` does."""
-        outputs = name_outputs(volumes, out)
         with self._turn:
+            outputs = self._outputs(volumes, out, options)
             for job, output in self._jobs(outputs, options):
                 job.run(output, ())
         return list(outputs)
@@ -85,7 +86,8 @@ class Predictor:
     ) -> list[Forecast]:
         """Estimate the time, memory and disk that `predict_many` would take for each volume, and write nothing."""
         with self._turn:
-            return [forecast_job(job, output) for job, output in self._jobs(name_outputs(volumes, out), options)]
+            jobs = self._jobs(self._outputs(volumes, out, options), options)
+            return [forecast_job(job, output) for job, output in jobs]
 
     @checked
     def plan(self, volume: VolumeLike) -> InferencePlan:
@@ -98,6 +100,12 @@ class Predictor:
         if self._loaded is None:
             raise InputError("This Predictor is closed. Make a new one, or use it inside its `with` block.")
         return self._loaded
+
+    def _outputs(
+        self, volumes: PathName | Iterable[PathName], out: PathName, options: Mapping[str, Any]
+    ) -> dict[str, str]:
+        opener = partial(self._volume, options=Chosen(PredictOptions, {**self._options, **options}))
+        return name_outputs(volumes, out, opener if takes_cases(self._models.models[0]) else None)
 
     def _job(self, source: VolumeLike, options: Mapping[str, Any]) -> InferenceJob:
         chosen = Chosen(PredictOptions, {**self._options, **options})
@@ -119,10 +127,8 @@ class Predictor:
         """Open a volume, and check that the model suits its channels and its voxel size."""
         first = self._models.models[0]
         expected = None if options.channels else first.image_channels
-        if first.window and first.window.scheme == "nnunet":
-            volume = open_case(source, expected, options.axes, options.voxel_size, options.channels)
-        else:
-            volume = open_volume(source, options.axes, options.voxel_size, options.channels, expected)
+        opener = open_case if takes_cases(first) else open_volume
+        volume = opener(source, options.axes, options.voxel_size, options.channels, expected)
         for model in self._models.models:
             check_volume(model, volume, options)
         return volume

@@ -110,9 +110,8 @@ class _Volumes:
 
     def open(self, config: Config) -> list[Opened]:
         """Open a config's volumes. Values such as -1, which together they show to be no label, are ignored."""
-        opened = [
-            open_labelled(entry, config, self.task, self.opener) for entry in (*config.volumes, *config.validation)
-        ]
+        entries, stepped = (*config.volumes, *config.validation), self.parent and self.parent.with_steps
+        opened = [open_labelled(entry, config, self.task, self.opener, stepped) for entry in entries]
         if self.task and not self.task.discrete:
             return opened
         unknown = unknown_values([each.labels for each in opened], self.classes)

@@ -16,6 +16,7 @@ from ..networks.model import Model, load_state
 from ..tasks import find_task
 from ..tasks.common.task import Task
 from .config import Config
+from .parent_steps import as_parent
 
 
 class Scored(BaseModel):
@@ -53,6 +54,7 @@ class Parent:
     name: str  # For messages.
     record: DataRecord
     checkpoint: dict[str, Any]  # For a run of znn 0.3, whose model has no record: the plain state of its checkpoint.
+    with_steps: Model | None = None  # The model as it was given, if it carries steps. `model` is without them.
 
     @property
     def task(self) -> Task | None:
@@ -72,7 +74,11 @@ def open_parent(config: Config) -> Parent | None:
         record = DataRecord.model_validate(model.details.get("data", meaning))
     except ValidationError as error:
         raise InputError(f"{name}: the record of its training data is damaged. Give another model.") from error
-    return Parent(model, name, record, checkpoint)
+    if not (model.before or model.after or model.window):
+        return Parent(model, name, record, checkpoint)
+    if config.normalize not in (None, "none"):
+        raise InputError(f"{name} normalises by its own steps, which `znn info` shows. Leave out --normalize.")
+    return Parent(as_parent(model), name, record, checkpoint, model)
 
 
 def _checkpoint(path: Path) -> dict[str, Any]:

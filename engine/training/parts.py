@@ -17,6 +17,7 @@ from ..inference.api import predict
 from ..inference.predictor import Predictor
 from ..networks.model import Model
 from .config import Config
+from .parent_steps import without_steps
 
 LEAST, AMPLE = 200_000_000, 700_000_000
 """Bytes for tiles. They get more only if the smallest needs it."""
@@ -69,6 +70,6 @@ def _predict_arguments(model: Model, part: Part, config: Config) -> tuple[Model,
     is_local = not (network.recurrent or network.patch_statistics or model.fixed_size)
     if not is_local and example.image.box.size <= MAX_SCORED:
         seen = example.image.box
-    bare = replace(model, normalize="none", intensities=None, voxel_size=None)
+    bare = replace(without_steps(model), voxel_size=None)
     options = {"threads": config.threads, "dtype": config.dtype, "algorithm": config.algorithm}
     return bare, example.normalized.crop(seen), options | {"roi": box.relative_to(seen)}

@@ -5,16 +5,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...datasets.box import Triple
+from ...datasets.cases import open_case
 from ...datasets.examples import Example, open_labels, stacked
 from ...datasets.intensity import Intensities, measure, normalized
 from ...datasets.labels import Labels, index_labels
 from ...datasets.volume import Volume, open_volume
 from ...datasets.voxel_size import in_nanometres
 from ..errors import InputError
+from ..inference.naming import takes_cases
 from ..networks.loading import load_network
+from ..networks.model import Model
 from ..segmentation.components import as_objects
 from ..tasks.common.task import Task
 from .config import Config, Labelled
+from .parent_steps import through_steps
 
 READING = ("axes", "voxel_size", "channels", "zero", "ignore")
 """The settings that bear on how a volume is read."""
@@ -42,8 +46,13 @@ class Opened:
         return Example(image, labels, self.offset, anchors, normalized(image, intensities, dtype)), intensities
 
 
-def open_labelled(entry: Labelled, config: Config, task: Task | None, opener: Callable[..., Volume]) -> Opened:
-    """Open one entry of `volumes` or `validation`, with a function like `open_volume`."""
+def open_labelled(
+    entry: Labelled, config: Config, task: Task | None, opener: Callable[..., Volume], stepped: Model | None = None
+) -> Opened:
+    """Open one entry of `volumes` or `validation`, with a function like `open_volume`.
+
+    If the run starts from a `stepped` model, the image and its labels are put through that model's steps.
+    """
     sources = entry.image
     if isinstance(sources, dict):
         inputs = load_network(config.net).inputs
@@ -51,18 +60,25 @@ def open_labelled(entry: Labelled, config: Config, task: Task | None, opener: Ca
             raise InputError(f"The images are named {list(sources)}, but the network's inputs are {list(inputs)}.")
         sources = [source for name in inputs for source in _as_list(sources[name])]
     voxel_size = config.voxel_size and in_nanometres(config.voxel_size)
-    image = stacked([opener(source, config.axes, voxel_size) for source in _as_list(sources)])
-    image = open_volume(image, channels=config.channels)
+    sources, discrete = _as_list(sources), not task or task.discrete
+    if stepped and takes_cases(stepped) and len(sources) == 1:
+        expected = None if config.channels else stepped.image_channels
+        image = open_case(sources[0], config.axes, voxel_size, config.channels, expected, opener)
+    else:
+        image = stacked([opener(source, config.axes, voxel_size) for source in sources])
+        image = open_volume(image, channels=config.channels)
     labels, offset = open_labels(
         image,
         entry.label,
         entry.mask,
         entry.offset,
         ignored={config.ignore, 0 if config.zero == "unlabelled" else None},
-        discrete=not task or task.discrete,
+        discrete=discrete,
         axes=config.axes,
         opener=opener,
     )
+    if stepped:
+        (image, labels), offset = through_steps(stepped, image, labels, offset, config, discrete), (0, 0, 0)
     return Opened(image, labels, offset, {"volumes": [entry.as_table()], **config.as_table(READING)})
 
 

@@ -77,16 +77,18 @@ def _read_stage(folder: Path, checkpoints: dict[str, Path], folds: Sequence[str]
             if parsed(_Training, checkpoint, other) != training:
                 raise InputError(f"{other} was not trained as {first} was. Choose folds that agree with --folds.")
             networks.append(unet.trained(checkpoint, other))
+    window = _window(training, len(configuration.patch_size), first)
     log.info(f"nnU-Net {training.configuration}, with the fold(s) {', '.join(checkpoints)}.")
     model = Model(
         networks[0],
         task=None if dataset.regions else "classes",
         classes=None if dataset.regions else dataset.values,
         patch=unet.patch,
-        details={"nnunet": _details(training, dataset, list(checkpoints))},
+        mirrors=_mirrors(window, unet.patch, unet.network.output_channels),
+        details=_details(training, dataset, list(checkpoints)),
         before=before,
         after=after,
-        window=_window(training, len(configuration.patch_size), first),
+        window=window,
         folds=tuple(networks[1:]),
     )
     model = replace(model, previous=earlier and _read_stage(*earlier, folds, stages - 1))
@@ -105,6 +107,7 @@ def _steps_before(
     z, y, x = [None, *configuration.spacing][-3:]
     interpolation = _interpolation(configuration.resampling_fn_data_kwargs, False, path)
     before = [
+        *([steps.NanToZero()] if reader.startswith("SimpleITK") else []),
         steps.Reorient(order=plans.transpose_forward, anatomical=reader.endswith("WithReorient")),
         steps.CropToNonzero(),
         *(step for channel in channels for step in _normalization(channel, plans, configuration, path)),
@@ -150,8 +153,8 @@ def _interpolation(arguments: ResamplingArguments, of_labels: bool, path: Path) 
     """Return the settings of a step that resamples."""
     if arguments.is_seg != of_labels:
         raise unsupported(path, "setting", f"is_seg: {arguments.is_seg}")
-    if of_labels and 3 in (arguments.order, arguments.order_z):
-        raise unsupported(path, "order for resampling labels", 3)
+    if of_labels and (arguments.order == 3 or arguments.order_z):
+        raise unsupported(path, "orders for resampling labels", f"{arguments.order}, {arguments.order_z}")
     separate_z = {None: "anisotropic", True: "always", False: "never"}[arguments.force_separate_z]
     return {"order": arguments.order, "order_z": arguments.order_z, "separate_z": separate_z}
 
@@ -164,12 +167,21 @@ def _window(training: _Training, axes: int, path: Path) -> steps.SlidingWindow:
     return steps.SlidingWindow(scheme="nnunet", overlap=1 - _STEP_SIZE, mirror_axes=mirrored)
 
 
+def _mirrors(window: steps.SlidingWindow, patch: Sequence[int], channels: int) -> tuple[Any, ...] | None:
+    """Return `Model.mirrors` if the trainer spared an axis, as is done where classes tell left from right."""
+    unchanged = tuple(range(1, channels + 1))
+    mirrors = tuple(unchanged if axis in window.mirror_axes or side == 1 else None for axis, side in enumerate(patch))
+    return None if all(mirrors) else mirrors
+
+
 def _details(training: _Training, dataset: DatasetDescription, folds: list[str]) -> dict[str, Any]:
-    """Return what `znn info` shows of where the model came from."""
-    return {
+    """Return where the model came from, for `znn info`, and what its labels mean, for fine-tuning."""
+    origin = {
         "configuration": training.configuration,
         "trainer": training.trainer_name,
         "folds": folds,
         "channels": list(dataset.channel_names.values()),
         "labels": dataset.labels,
     }
+    regions = {"regions": [dataset.members[name] for name in dataset.regions]} if dataset.regions else {}
+    return {"nnunet": origin | regions, "data": {"zero": "background", "ignore": dataset.labels.get("ignore")}}
