@@ -29,6 +29,7 @@ from .config import Config
 from .data import THIN, TrainingData
 from .meaning import refuse_misplaced
 from .output_range import needed_units, with_units, without_units
+from .parent_steps import with_steps_of
 from .patch_size import choose_patch, require_room, window_of
 from .resolution import binned_spacing, choose_resolution
 
@@ -223,7 +224,7 @@ def plan_training(
         "distils": distillation_weight(data) if baseline and earlier is None else 0,
         "measured": measured.made,
     }
-    model = replace(model, segmentation=segmentation)
+    model = with_steps_of(data.parent and data.parent.with_steps, replace(model, segmentation=segmentation))
     return TrainingPlan(config.replace(**chosen), model, sampler, batch, scale, dict(choices), baseline)
 
 
