@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from ...engine.base.files import copy_permissions, sync
+from ...engine.base.files import copy_permissions, rename, sync
 from ...engine.errors import InputError
 from ..formats.picture import ATTRIBUTES_FILE, ATTRIBUTES_KEY
 from .metadata import own_attributes
@@ -48,8 +48,8 @@ class PngWriter(StackWriter):
         if self.target.exists():
             if self.target.is_dir() == draft.is_dir():
                 copy_permissions(self.target, draft)
-            self.target.replace(self.folder / f"replaced-{uuid4().hex}")
-        draft.replace(self.target)
+            rename(self.target, self.folder / f"replaced-{uuid4().hex}")
+        rename(draft, self.target)
         sync(self.target.parent)
 
     @property
