@@ -166,7 +166,7 @@ def _remote_format(url: Url, array: Url) -> VolumeFormat:
     kinds = [kind for kind in FORMATS if kind.markers and {*kind.markers} <= {*HEADERS}]
     if format_by_suffix(url) not in (None, *kinds):
         raise InputError(f"Only Zarr, N5 and precomputed are read from a URL. Download {url} first.")
-    ask([url, array, array / "0", array / "s0"])
+    ask([url, array, array / "0", array / "s0", *array.parents[:2]])  # All that a reader is likely to look at.
     if kind := _marked(kinds, array, url, array / "s0"):
         return kind
     check_access(array)

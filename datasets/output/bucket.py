@@ -27,9 +27,7 @@ from .layout import Layout
 from .multiscale import CHUNK
 from .omezarr import zarr_headers
 from .resuming import discard
-from .tensors import TensorWriter
-
-_TRANSFERS = 16  # The files that are copied or removed at once.
+from .tensors import TRANSFERS, TensorWriter
 
 
 class BucketWriter(TensorWriter):
@@ -61,8 +59,9 @@ class BucketWriter(TensorWriter):
                     yield
             finally:
                 with suppress(StoreError):  # The next run does this, and the error that ended this one says more.
+                    leave = self._send_journal if self._journal.exists() else self._clear
                     if lease.is_held():
-                        self._send_journal() if self._journal.exists() else self._clear()
+                        leave()
 
     def occupants(self) -> list[str]:
         names = Files(self.place).names()
@@ -82,7 +81,7 @@ class BucketWriter(TensorWriter):
         if draft.is_staged:
             files.write(self.header, None)
             self._remove_own_files()
-            run_in_threads(staged.copy, ((name, files) for name in staged.names()), _TRANSFERS)
+            run_in_threads(staged.copy, ((name, files) for name in staged.names()), TRANSFERS)
         self.write_headers(self.place, draft.chunk)
 
     @property
@@ -126,7 +125,7 @@ class BucketWriter(TensorWriter):
 
 
 def _remove(files: Files, names: list[str]) -> None:
-    run_in_threads(files.write, ((name, None) for name in names), _TRANSFERS)
+    run_in_threads(files.write, ((name, None) for name in names), TRANSFERS)
 
 
 class BucketZarrWriter(BucketWriter):

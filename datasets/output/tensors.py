@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...engine.base.pool import prefetch
+from ...engine.base.pool import prefetch, run_in_threads
 from ..box import Box, Triple, triple
 from ..stores.access import DamagedError, Files, open_tensor, requesting
 from ..stores.url import Location
@@ -17,7 +17,7 @@ from .multiscale import CHUNK, PyramidWriter
 from .writer import Piece, sum_of, voxel_sum
 from .zarr_chunks import CACHES
 
-_READS = 8  # The chunks that are read back at once.
+TRANSFERS = 8  # The chunks or headers that are read back, copied, written or removed at once.
 _LEVEL_FILE = re.compile(r"(\d+)/(\.zarray|\.zattrs|\d+(/\d+)+|(_?-?\d+--?\d+){3})")
 
 
@@ -129,8 +129,10 @@ class TensorWriter(PyramidWriter):
 
     def write_headers(self, folder: Location, chunk: Triple) -> None:
         """Write the headers, and last the one that makes the folder a result."""
-        for name, content in sorted(self.headers(chunk).items(), key=lambda each: each[0] == self.header):
-            Files(folder).write(name, content)
+        files, headers = Files(folder), self.headers(chunk)
+        last = headers.pop(self.header)
+        run_in_threads(files.write, headers.items(), TRANSFERS)
+        files.write(self.header, last)
 
     def own_draft(self) -> Draft:
         """Read the record of the draft, which must be this job's."""
@@ -178,7 +180,7 @@ class TensorWriter(PyramidWriter):
                 return [(0, part, None)]
             return [(channel, part, voxels) for channel, voxels in enumerate(channels)]
 
-        for pieces in prefetch(read, box.intersect(whole).snap(sides).blocks(sides), _READS):
+        for pieces in prefetch(read, box.intersect(whole).snap(sides).blocks(sides), TRANSFERS):
             yield from pieces
 
 

@@ -26,22 +26,27 @@ class _Requests:
         try:
             return self._answers[name]()
         except DeniedError:
-            if self.hides_absence:
+            if self._hides_absence:
                 return None
             raise
 
     @cached_property
-    def hides_absence(self) -> bool:
-        """Whether a file that does not exist is refused, as it is in a bucket that the user may not list."""
-        try:
-            self._files.read("znn-no-such-file")
-        except DeniedError:
-            return True
-        return False
+    def is_closed(self) -> bool:
+        """Whether the server refuses to show anything of the folder."""
+        return all(map(_is_refused, self._answers.values()))
 
     @cached_property
-    def is_empty(self) -> bool:
-        return all(self.content(name) is None for name in HEADERS)
+    def _hides_absence(self) -> bool:
+        """Whether a file that does not exist is refused, as it is in a bucket that the user may not list."""
+        return _is_refused(self._files.request("znn-no-such-file"))
+
+
+def _is_refused(answer: Callable[[], object]) -> bool:
+    try:
+        answer()
+    except DeniedError:
+        return True
+    return False
 
 
 def ask(folders: Iterable[Location]) -> None:
@@ -55,7 +60,7 @@ def _answered(folder: Url) -> _Requests:
     """Return a folder's headers. A public bucket refuses stale credentials, so it is then asked without any."""
     ask([folder])
     own = folder.requests[folder]
-    if folder.scheme == "s3" and not own.anonymous and own.is_empty and own.hides_absence:
+    if folder.scheme == "s3" and not own.anonymous and own.is_closed:
         folder.requests[folder] = _Requests(folder, anonymous=True)
     return folder.requests[folder]
 
@@ -79,7 +84,7 @@ def read_header(file: Location) -> dict[str, Any]:
 
 def check_access(folder: Url) -> None:
     """Raise a `DeniedError` if a folder seems to have no header only because the server refuses to show any."""
-    if (requests := _answered(folder)).is_empty and requests.hides_absence:
+    if _answered(folder).is_closed:
         raise denial(folder)
 
 
