@@ -170,8 +170,8 @@ class Trace:
         for letters in channels_first(rank), channels_last(rank):
             if found := upsampling(x.view, letters, x.node.shape):
                 kind, factor = found
-                settings = {"factor": tuple(map(float, factor)) if kind == "resize" else factor}
-                return self._upsampled.setdefault(key, self.add(TYPES[kind], x, **settings).seen_as(letters))
+                y = self.add(TYPES[kind], x, factor=tuple(map(float, factor)) if kind == "resize" else factor)
+                return self._upsampled.setdefault(key, y.seen_as(letters))
         return x
 
     def constant(self, values: np.ndarray, learned: bool = False) -> Tensor:

@@ -9,7 +9,8 @@ from networks.formats.onnx.graphs import Graph, assert_agree, image, raw_outputs
 from onnx import TensorProto, helper
 from reference_networks import evaluate
 from znn.engine import InputError, load_model
-from znn.engine.networks.formats.onnx.importer import Port, read_graph
+from znn.engine.networks.formats.onnx.importer import read_graph
+from znn.engine.networks.formats.onnx.reading import Port
 from znn.engine.networks.formats.onnx.views import reshaped, view_of
 
 
