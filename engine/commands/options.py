@@ -15,6 +15,10 @@ Scoring = Annotated[
     Literal["classes", "membranes", "instances", "values"] | None,
     Option("Which scores. Default: what the prediction records."),
 ]
+Ignore = Annotated[
+    float | str | Sequence[float] | Set[float] | Shaped | None,
+    Option("A true value that means unknown. May repeat.", "VALUE", parse=numbers, default=(), repeats=True),
+]
 
 
 class SegmentOptions(shared.RegionOptions, shared.ReadingOptions, shared.WorkerOptions, total=False):
@@ -57,10 +61,7 @@ class EvaluateOptions(TypedDict, total=False):
 
     mask: Annotated[shared.VolumeLike | None, Option("0 where the truth is unknown.", "VOL")]
     roi: shared.Roi
-    ignore: Annotated[
-        float | str | Sequence[float] | Set[float] | Shaped | None,
-        Option("A true value that means unknown. May repeat.", "VALUE", parse=numbers, default=(), repeats=True),
-    ]
+    ignore: Ignore
     offset: Annotated[Integers | None, Option("Where a smaller truth starts.", "Z,Y,X", parse=position)]
     classes: Annotated[int | Integers | None, Option("The true value of each channel.", "A,B,...", parse=integers)]
     threshold: Annotated[float | None, Option("Between two classes, or for segmenting first.", "T")]
@@ -84,3 +85,44 @@ class MeasureOptions(shared.RegionOptions, shared.ReadingOptions, shared.WorkerO
     overwrite: shared.Overwrite
     offset: Annotated[Integers | None, Option("Where the objects start in a larger image.", "Z,Y,X", READING, position)]
     image_axes: Annotated[str | None, Option("The image's axes in stored order.", "ORDER", READING)]
+
+
+class ShowOptions(shared.ReadingOptions, total=False):
+    """The keywords of `show`. Its `axes`, `voxel_size` and `channels` are those of the image."""
+
+    truth: Annotated[shared.VolumeLike | None, Option("Compare the result with this, and draw its mistakes.", "VOL")]
+    at: Annotated[
+        Integers | None, Option("The voxel where the sections cross. Default: the middle.", "Z,Y,X", parse=position)
+    ]
+    roi: shared.Roi
+    sheet: Annotated[int | None, Option("Draw this many sections along z instead.", "N", least=1)]
+    contrast: Annotated[
+        str | Sequence[float] | None, Option("The image's values of black and white.", "LOW,HIGH", parse=numbers)
+    ]
+    opacity: Annotated[
+        float | None, Option("A factor on the colours' strength. 0 leaves only outlines.", "F", default=1.0, least=0)
+    ]
+    pixels: Annotated[
+        int | None, Option("About how wide the sections are together. Default: 1400.", "N", default=1400, least=200)
+    ]
+    mask: Annotated[shared.VolumeLike | None, Option("0 where the truth is unknown.", "VOL")]
+    ignore: Ignore
+    overwrite: shared.Overwrite
+    task: Annotated[
+        Literal["instances", "classes", "probabilities", "values"] | None,
+        Option("What the result holds.", panel=READING),
+    ]
+    offset: Annotated[
+        Integers | None, Option("Where a smaller result starts in the image.", "Z,Y,X", READING, position)
+    ]
+    result_channels: Annotated[
+        int | Integers | None, Option("The result's channels to draw.", "C,...", READING, integers)
+    ]
+    classes: Annotated[
+        Integers | None, Option("The class of each channel of the result.", "A,B,...", READING, integers)
+    ]
+    result_axes: Annotated[str | None, Option("The result's axes in stored order.", "ORDER", READING)]
+    truth_offset: Annotated[
+        Integers | None, Option("Where a smaller truth starts in the image.", "Z,Y,X", READING, position)
+    ]
+    truth_axes: Annotated[str | None, Option("The truth's axes in stored order.", "ORDER", READING)]

@@ -12,7 +12,7 @@ from ...datasets.predictions import FEW
 from ...datasets.targets import HEAVIEST, RARE, choose
 from ...datasets.volume import Volume
 from ..errors import InputError
-from ..pictures.sections import AFFINITY_COLOURS
+from ..pictures.colours import Style, affinity_colours
 from ..segmentation.settings import LONGEST_OFFSET, SegmentSettings, agglomeration
 from .common.objects import ObjectTargets, ObjectTask
 from .common.task import TaskData
@@ -74,7 +74,7 @@ class Affinities(ObjectTask):
 
     own_settings = ("offsets", "malis")
     losses = (*ObjectTask.losses, "binomial", "dice")
-    picture = AFFINITY_COLOURS
+    picture = Style(affinity_colours)
 
     def is_default_for(self, values: Sequence[int]) -> bool:
         return len(values) >= FEW

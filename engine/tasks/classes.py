@@ -15,7 +15,7 @@ from ...datasets.symmetry import UNMOVED, Symmetries
 from ...datasets.targets import EVEN, HEAVIEST, RARE, Targets, choose
 from ...datasets.volume import Volume
 from ..metrics.voxels import class_scores
-from ..pictures.sections import CLASS_COLOURS
+from ..pictures.colours import Style, class_colours
 from ..segmentation.settings import SegmentSettings, connected_components
 from .common.class_objects import with_object_settings
 from .common.task import Task, TaskData
@@ -72,7 +72,7 @@ class Classes(Task):
     scoring_bytes = 30
     scored_as = "classes"
     makes_objects = True
-    picture = CLASS_COLOURS
+    picture = Style(class_colours)
 
     def is_default_for(self, values: Sequence[int]) -> bool:
         return len(values) == 2

@@ -17,7 +17,7 @@ from ...datasets.examples import Example
 from ...datasets.sections import is_sectioned
 from ...datasets.volume import Volume
 from ..errors import InputError
-from ..pictures.sections import Style, View, labels_or_channels
+from ..pictures.colours import Style, signed_colours
 from ..segmentation.settings import SegmentSettings, agglomeration
 from .common.objects import ObjectTargets, ObjectTask
 from .common.task import TaskData
@@ -79,17 +79,11 @@ class DistanceTargets(ObjectTargets):
         return np.sqrt(squares) + np.float32(0.5)
 
 
-def _signed_colours(planes: np.ndarray, view: View) -> np.ndarray:
-    if planes.dtype.kind != "f":
-        return labels_or_channels(planes, view)
-    return np.sqrt(np.concatenate([-planes / 4, planes]).clip(0) / FARTHEST)
-
-
 class Distance(ObjectTask):
     """Objects come from a watershed of the distance, whose fragments merge unless a valley lies between them."""
 
     is_probability = False
-    picture = Style(_signed_colours, "The distance to a border is green inside objects, and purple outside.")
+    picture = Style(lambda _: signed_colours("distance inside a border", -FARTHEST, FARTHEST))
 
     def targets(self, data: TaskData) -> DistanceTargets:
         """Measure in 3D, or within each section if too few of the labelled serial sections adjoin."""

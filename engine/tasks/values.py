@@ -13,7 +13,7 @@ from ...datasets.targets import Targets
 from ..base.progress import log
 from ..errors import InputError
 from ..metrics.voxels import value_scores
-from ..pictures.sections import SHARED_SCALE
+from ..pictures.colours import Style, value_colours
 from .common.task import Task, TaskData
 from .common.validation import Validation, ValidationData, averaged
 
@@ -37,7 +37,7 @@ class Values(Task):
     is_probability = False
     score_titles = {"rmse": "root mean square error; lower is better"}  # noqa: RUF012
     scored_as = "values"
-    picture = SHARED_SCALE
+    picture = Style(value_colours)
 
     def targets(self, data: TaskData) -> ValueTargets:
         return ValueTargets(data.examples[0].labels.volume.shape[0])

@@ -47,12 +47,11 @@ def _step_seconds(estimate: RunEstimate) -> float:
 
 def draw_patches(plan: TrainingPlan, data: TrainingData, path: Path) -> None:
     """Write a picture of the first augmented patches and their targets."""
-    views = []
+    views, facts = [], data.task.channel_meaning(plan.sampler.targets)
     for index in range(SHEET):
         patch = plan.sampler[index]
         target, counted = patch.target.astype("float32"), patch.weight[:3] > 0
         known = counted[counted.any(axis=(1, 2, 3))].all(axis=0) & patch.known  # Each edge drawn needs both its ends.
-        caption = f"Patch {index + 1}: image, target (blue-grey where unknown), and one over the other"
-        views.append(View(caption, patch.image, target, None, data.task.picture, known))
+        views.append(View(f"Patch {index + 1}", patch.image, target, None, data.task.picture, known, **facts))
     write_sheet(path, views)
     log.info(f"Nothing was trained. The first augmented patches and their targets are in {path}.")

@@ -124,13 +124,14 @@ class Monitor:
             self.history |= {"name": result.name, "scores": [*earlier, [budget.step, result.score]]}
             self.history |= {"latest": result.scores, "segmentation": result.segmentation}
             log.info(f"{'Finished at' if final else 'Validation at'} {self.status(budget)}")
-        style, classes = self.task.picture, model.classes and sorted(model.classes)
+        style, classes = self.task.picture, model.classes
         self._views = []
         for (example, box), prediction in zip(self.parts[:VIEWS], predictions, strict=False):
             truth, mask = self._truth((example, box))
             shown = box.shift(example.offset)
             image, caption = example.image.read(shown), f"{example.image.name} ({shown})"
-            self._views.append(View(caption, image, truth, prediction, style, mask, classes, model.voxel_size))
+            view = View(caption, image, truth, prediction, style, mask, classes, model.voxel_size, model.offsets)
+            self._views.append(view)
 
     def _predict(self, model: Model) -> list[np.ndarray]:
         return [predict_part(model, part, self.config, self.memory) for part in self.parts]

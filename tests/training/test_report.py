@@ -5,16 +5,9 @@ import pytest
 from matplotlib import rc_context, rcParams
 from PIL import Image
 from znn.engine.pictures.charts import line_chart
-from znn.engine.pictures.sections import (
-    ABSENT,
-    AFFINITY_COLOURS,
-    CLASS_COLOURS,
-    SHARED_SCALE,
-    UNKNOWN,
-    Style,
-    View,
-    pictures,
-)
+from znn.engine.pictures.colours import Style, class_colours
+from znn.engine.pictures.sections import View, draw_view
+from znn.engine.tasks import all_tasks
 from znn.engine.training.report.page import write_report, write_sheet
 
 
@@ -34,13 +27,13 @@ class Page(HTMLParser):
 def test_the_page_stands_alone_and_text_stays_text(tmp_path):
     text, volume = '</title><script>"µ&amp;"</script>', np.zeros((3, 5, 7), np.float32)
     lines = {text: [(n, 1 / n) for n in range(1, 5000)], "flat": [(1, 2.0), (2, None), (3, np.nan)], "empty": []}
-    view = View(text, volume, volume, volume, Style(CLASS_COLOURS.shade, text))
+    view = View(text, volume, volume[None], volume[None], Style(class_colours))
     write_report(tmp_path / "r.html", text, {text: text}, {text: lines}, [view])
     page = Page(tmp_path / "r.html")
     assert "script" not in [tag for tag, _ in page.tags]
-    assert sum(text in each for each in page.texts) == 7
+    assert sum(text in each for each in page.texts) == 6
     sources = [attributes["src"].partition(";")[0] for _, attributes in page.tags if "src" in attributes]
-    assert sources == ["data:image/svg+xml"] + ["data:image/png"] * 3
+    assert sources == ["data:image/svg+xml", "data:image/png"]
     assert [path.name for path in tmp_path.iterdir()] == ["r.html"]
 
 
@@ -53,19 +46,19 @@ def test_a_chart_neither_follows_nor_changes_matplotlibs_settings_and_parses_no_
 
 
 def test_a_smaller_truth_lines_up_with_its_image():
-    image, truth, mask = np.zeros((5, 20, 40)), np.zeros((3, 10, 20), np.uint8), np.ones((3, 10, 20), bool)
-    image[2, 8:10, 14:16], truth[1, 3:5, 4:6], mask[:, :, -1] = 1, 255, False
-    shown = pictures(View("", image, truth, truth[None] / 255, CLASS_COLOURS, mask=mask, classes=[0, 255]))
-    sections = [np.asarray(picture)[:160] for picture in shown.values()]
-    white = [np.argwhere((section == 255).all(axis=-1)).tolist() for section in sections]
-    assert white[0] == white[1] == white[2] != []
-    assert (tuple(sections[1][0, 0]), tuple(sections[1][80, 236])) == (ABSENT, UNKNOWN)
+    image, truth = np.zeros((1, 20, 40)), np.zeros((1, 10, 20), np.uint8)
+    image[0, 8:10, 14:16], truth[0, 3:5, 4:6] = 1, 255
+    view = View("", image, truth, truth[None] / 255, Style(class_colours), classes=[0, 255])
+    red, _, blue = np.moveaxis(np.asarray(draw_view(view), int)[:185], -1, 0)
+    tinted = red - blue > 50
+    assert tinted.sum() == 2 * 16 * 16 and (red[tinted] == 255).all()  # Over black, the tint would be dark.
 
 
-@pytest.mark.parametrize(("style", "channels"), [(CLASS_COLOURS, 4), (AFFINITY_COLOURS, 6), (SHARED_SCALE, 2)])
-def test_the_sheet_has_room_for_every_patch(tmp_path, style, channels):
+@pytest.mark.parametrize("task", all_tasks(), ids=lambda task: task.name)
+@pytest.mark.parametrize("channels", [1, 2, 6])
+def test_the_sheet_has_room_for_every_patch(tmp_path, task, channels):
     rng = np.random.default_rng(0)
-    view = View("patch", rng.random((2, 1, 9, 12)), rng.random((channels, 1, 9, 12)), None, style)
+    view = View("patch", rng.random((2, 1, 9, 12)), rng.random((channels, 1, 9, 12)), None, task.picture)
     write_sheet(tmp_path / "s.png", [view] * 3)
     with Image.open(tmp_path / "s.png") as sheet:
-        assert sheet.width > 6 * 320 and sheet.height > 2 * 240
+        assert sheet.width > 4 * 320 and sheet.height > 2 * 240

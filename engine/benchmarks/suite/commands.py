@@ -25,6 +25,7 @@ from ...commands.evaluate import evaluate
 from ...commands.info import describe
 from ...commands.measure import measure
 from ...commands.segment import segment
+from ...commands.show import show
 from ...inference.api import predict, predict_many
 from ...metrics.membranes import THRESHOLDS
 from ...networks.formats.onnx.exporter import export
@@ -43,7 +44,7 @@ DEMO_STEPS = 20
 MANY = 20  # Volumes in one command.
 FUNCTIONS: dict[str, Callable[..., object]] = {"info": describe, "infer": predict, "eval": evaluate}
 FUNCTIONS |= {"train": train, "segment": segment, "export": export, "gradcheck": gradcheck}
-FUNCTIONS |= {"measure": measure}
+FUNCTIONS |= {"measure": measure, "show": show}
 ZNN = "from znn.cli.main import main; main()"
 
 
@@ -125,6 +126,15 @@ def _regionprops(ids: np.ndarray, image: np.ndarray) -> object:
     return import_module("skimage.measure").regionprops_table(ids, image, names)
 
 
+def _imshow(image: np.ndarray, ids: np.ndarray, path: Path) -> None:
+    """Save the three middle planes with their ids over them, in as many pixels as `show` does."""
+    figure = import_module("matplotlib.figure").Figure((14, 14), dpi=100)
+    for axis, axes in enumerate(figure.subplots(2, 2).flat[:3]):
+        axes.imshow(image.take(image.shape[axis] // 2, axis), cmap="gray")
+        axes.imshow(ids.take(ids.shape[axis] // 2, axis) % 20, cmap="tab20", alpha=0.35, interpolation="nearest")
+    figure.savefig(path)
+
+
 def _label_sections(interior: np.ndarray, truth: np.ndarray) -> None:
     for section in interior:
         for threshold in THRESHOLDS:
@@ -185,6 +195,13 @@ class _Inputs:
                 lambda: self.threads | {"image": at("image")},
                 _with_skimage("regionprops"),
                 lambda: order.best(lambda: _regionprops(self.read("ids"), self.read("image"))),
+            ),
+            "show": TimedCall(
+                "show",
+                lambda: [at("image"), at("ids")],
+                lambda: {"out": order.fresh("a.png")},
+                "matplotlib",
+                lambda: order.best(lambda: _imshow(self.read("image"), self.read("ids"), order.fresh("a.png"))),
             ),
             "export": TimedCall("export", lambda: [run(), order.fresh("a.onnx")], dict, "onnx", self._onnx),
             "gradcheck": TimedCall("gradcheck", lambda: [run()], threads, "a training step", self._step),

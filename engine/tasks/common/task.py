@@ -13,7 +13,7 @@ from ....datasets.targets import Targets
 from ....datasets.volume import Volume
 from ...base.choices import Choices
 from ...errors import InputError
-from ...pictures.sections import Style
+from ...pictures.colours import Style
 from ...segmentation.settings import SegmentSettings
 from .validation import Validation, ValidationData
 

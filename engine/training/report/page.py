@@ -6,18 +6,18 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
 
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from ...base.files import write_atomically
 from ...pictures.charts import Lines, line_chart
-from ...pictures.sections import View, pictures
+from ...pictures.sections import View, draw_view
 
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: white; max-width: 1040px; margin: 2em auto;
        padding: 0 1em }
-h1, h3, td { overflow-wrap: anywhere } h1 { font-size: 1.5em } h3 { font-size: 1em; margin-bottom: .3em }
+h1, figcaption, td { overflow-wrap: anywhere } h1 { font-size: 1.5em }
 th { text-align: left; padding-right: 1.5em; font-weight: 600; vertical-align: top; white-space: nowrap }
-.row { display: flex; flex-wrap: wrap; gap: 14px } figure { margin: 0 } img { max-width: 100% } p { color: #555 }
+.row { display: flex; flex-wrap: wrap; gap: 14px } figure { margin: 0 0 1em } img { max-width: 100% } p { color: #555 }
 """
 
 
@@ -45,11 +45,8 @@ def write_report(
         f'<h2>Curves</h2><div class="row">{"".join(charts)}</div>' if charts else "",
     ]
     if views:
-        page.append("<h2>Pictures</h2><p>A section, above a cut along z. Truth is blue-grey where it is unknown.")
-        page.append(f"{escape(views[0].style.legend)}</p>")
-    for view in views:
-        figures = "".join(_figure(name.capitalize(), "png", _png(picture)) for name, picture in pictures(view).items())
-        page.append(f'<h3>{escape(view.caption)}</h3><div class="row">{figures}</div>')
+        page.append("<h2>Pictures</h2><p>A section, with a cut along z to its right and another below it.</p>")
+    page += [_figure(view.caption, "png", _png(draw_view(view))) for view in views]
     write_atomically(Path(path), "\n".join([*page, "</html>"]).encode(errors="replace"))
 
 
@@ -65,16 +62,10 @@ def _figure(caption: str, subtype: str, content: bytes) -> str:
 
 
 def write_sheet(path: str | Path, views: Sequence[View], columns: int = 2) -> None:
-    """Save a PNG picture with each patch, its target and a blend of the two, under its caption."""
-    pairs = [pictures(view).values() for view in views]
-    cells = [(image, target, Image.blend(image, target, 0.3)) for image, target in pairs]
-    width = max(picture.width for cell in cells for picture in cell) + 4
-    height = max(picture.height for cell in cells for picture in cell) + 36
-    across = width * max(map(len, cells)) + 16
-    sheet = Image.new("RGB", (across * min(columns, len(cells)) + 12, height * -(-len(cells) // columns) + 12), "white")
-    for n, (view, cell) in enumerate(zip(views, cells, strict=True)):
-        left, top = 16 + n % columns * across, 12 + n // columns * height
-        ImageDraw.Draw(sheet).text((left, top), view.caption, "black", font_size=15)
-        for k, picture in enumerate(cell):
-            sheet.paste(picture, (left + k * width, top + 22))
+    """Save a PNG picture with each patch beside its target, above its caption."""
+    cells = [draw_view(view, has_caption=True) for view in views]
+    width, height = max(cell.width for cell in cells) + 24, max(cell.height for cell in cells) + 12
+    sheet = Image.new("RGB", (width * min(columns, len(cells)), height * -(-len(cells) // columns)), "white")
+    for n, cell in enumerate(cells):
+        sheet.paste(cell, (12 + n % columns * width, 6 + n // columns * height))
     sheet.save(path, "png")
