@@ -19,7 +19,7 @@ from ..errors import InputError
 from ..metrics.contingency import ContingencyTable
 from ..metrics.meaning import channel_classes, recorded_classes
 from ..pictures import colours
-from ..pictures.canvas import Canvas, Planes
+from ..pictures.canvas import Canvas, CutVoxels
 from ..pictures.colours import Colouring, Meaning
 from ..pictures.cuts import Cut, Placed
 from ..pictures.figure import Column
@@ -40,8 +40,8 @@ def result_columns(
     canvas: Canvas, cuts: Sequence[Cut], result: Placed, truth: Placed | None, chosen: Chosen
 ) -> list[Column]:
     """Draw the result. With a truth, draw that before it, and the mistakes after."""
-    found = Planes.read(result, cuts)
-    true = truth and Planes.read(truth, cuts)
+    found = CutVoxels.read(result, cuts)
+    true = truth and CutVoxels.read(truth, cuts)
     if not (content := chosen.task or recorded_content(result.volume)):
         is_image = truth and true and _guess(truth.volume, true.sample)  # A truth that holds no labels.
         content = "values" if is_image else _guess(result.volume, found.sample)
@@ -56,7 +56,7 @@ def result_columns(
             true, known=[known & (each[0] >= 0) for each, known in zip(true.values, true.known, strict=True)]
         )
 
-    def draw(title: str, planes: Planes, colouring: Colouring) -> Column:
+    def draw(title: str, planes: CutVoxels, colouring: Colouring) -> Column:
         unknown = "no result" if title in ("", "Result") else "unknown"
         return canvas.overlaid(title, planes, colouring, unknown, chosen.opacity)
 
@@ -99,19 +99,19 @@ def _looks_shaded(sample: np.ndarray) -> bool:
     return bool(np.mean(sample[0, 1:] != sample[0, :-1]) > 0.7)
 
 
-def _as_ids(placed: Placed, planes: Planes, cuts: Sequence[Cut]) -> tuple[Placed, Planes]:
+def _as_ids(placed: Placed, planes: CutVoxels, cuts: Sequence[Cut]) -> tuple[Placed, CutVoxels]:
     """Return a volume and its planes as one channel of integers."""
     if (ids := as_ids(placed.volume)) is placed.volume:
         return placed, planes
     placed = replace(placed, labels=replace(placed.labels, volume=ids))
-    return placed, Planes.read(placed, cuts)
+    return placed, CutVoxels.read(placed, cuts)
 
 
-def _values(planes: Planes) -> set[int]:
+def _values(planes: CutVoxels) -> set[int]:
     return set(np.unique(planes.sample).tolist())
 
 
-def _colouring(content: str | None, result: Volume, planes: Planes) -> Colouring:
+def _colouring(content: str | None, result: Volume, planes: CutVoxels) -> Colouring:
     """Choose the colours of a result that has no truth."""
     if content in _STYLES:
         task, classes = find_task(result.attributes.get("task")), None
@@ -134,24 +134,24 @@ def _classes_or_objects(name: str, found: set[int], true: set[int]) -> str:
     return "classes" if is_classes else "instances"
 
 
-_Compared = list[tuple[Planes, Colouring]]
+_Compared = list[tuple[CutVoxels, Colouring]]
 """The truth, the result and the mistakes, each with its colouring."""
 
 
-def _combined(true: Planes, found: Planes, combine: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Planes:
+def _combined(true: CutVoxels, found: CutVoxels, combine: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> CutVoxels:
     """Return a function of the first channels of a truth and a result, which is known where both are."""
     values = [combine(first[0], second[0]) for first, second in zip(true.values, found.values, strict=True)]
-    return Planes(values, list(map(np.logical_and, true.known, found.known)))
+    return CutVoxels(values, list(map(np.logical_and, true.known, found.known)))
 
 
-def _value_mistakes(found: Planes, true: Planes) -> _Compared:
+def _value_mistakes(found: CutVoxels, true: CutVoxels) -> _Compared:
     shared = colours.value_colours(Meaning(true.sample))
     errors = _combined(true, found, lambda truth, result: np.subtract(result, truth, dtype=float)[None])
     most = colours.value_range(np.abs(errors.sample))[1]
     return [(true, shared), (found, shared), (errors, colours.signed_colours("result − truth", -most, most))]
 
 
-def _class_mistakes(result: Volume, is_probability: bool, found: Planes, true: Planes) -> _Compared:
+def _class_mistakes(result: Volume, is_probability: bool, found: CutVoxels, true: CutVoxels) -> _Compared:
     seen = _values(true)
     if is_probability:
         named = recorded_classes(result)
@@ -170,7 +170,9 @@ def _class_mistakes(result: Volume, is_probability: bool, found: Planes, true: P
     return [(true, labelled), (found if is_probability else labels, styled), (wrong, voxel_colouring(len(every)))]
 
 
-def _object_mistakes(result: Placed, truth: Placed, found: Planes, true: Planes, cuts: Sequence[Cut]) -> _Compared:
+def _object_mistakes(
+    result: Placed, truth: Placed, found: CutVoxels, true: CutVoxels, cuts: Sequence[Cut]
+) -> _Compared:
     """Judge the objects. A mask stands for its connected parts, but if it is too large for that, for its voxels."""
     common, objects = result.box.intersect(truth.box), colours.object_colours()
     is_whole = common.size <= JUDGED
@@ -180,7 +182,7 @@ def _object_mistakes(result: Placed, truth: Placed, found: Planes, true: Planes,
             wrong = _combined(true, found, lambda truth, result: voxel_categories(truth > 0, result > 0, 0))
             return [(true, objects), (found, objects), (wrong, voxel_colouring(2))]
         result, truth = _as_objects(result, common), _as_objects(truth, common)
-        found, true = Planes.read(result, cuts), Planes.read(truth, cuts)
+        found, true = CutVoxels.read(result, cuts), CutVoxels.read(truth, cuts)
     near = (cut.box.grow(np.eye(3, dtype=int)[cut.axis] * _NEAR).intersect(common) for cut in cuts)
     boxes = [block for box in ([common] if is_whole else near) if box.size for block in box.blocks(stream_block(box))]
 

@@ -31,7 +31,7 @@ from ..base.progress import log
 from ..base.shared_options import PathName, VolumeLike
 from ..errors import InputError
 from ..metrics.meaning import recorded_classes, without_strays
-from ..metrics.morphometry.blocks import Labelled, sum_objects
+from ..metrics.morphometry.blocks import LabelledRegion, sum_objects
 from ..metrics.morphometry.columns import Space, Table, intensity_columns, shape_columns, size_columns
 from ..metrics.morphometry.meshes import marching_cubes, write_mesh
 from ..metrics.morphometry.summary import summarise
@@ -182,7 +182,7 @@ def _measure_volume(
     mask = recorded_mask(volume, is_needed=False) if mask is None else mask
     known = both(volume.unmasked, None if mask is None else open_mask(mask, volume.box, volume.geometry))
     ids, content = _labels(filled(volume), chosen.task)
-    labelled = Labelled(ids, region, known, intensities, is_classes=content == "classes")
+    labelled = LabelledRegion(ids, region, known, intensities, is_classes=content == "classes")
     sums, measured = sum_objects(labelled, space.stencil, executor)
     if content is None and _may_be_mask(sums) and is_mask(distinct(binary := without_strays(ids), 2)):
         # Its parts are kept in a temporary folder, which workers on other machines cannot read.
@@ -224,7 +224,9 @@ def _with_classes(table: Table, found: np.ndarray, expected: list[int]) -> Table
     return {name: column[np.argsort(table["class"])] for name, column in table.items()}
 
 
-def _write_meshes(folder: Path, name: str, labelled: Labelled, sums: ObjectSums, space: Space, chosen: Chosen) -> None:
+def _write_meshes(
+    folder: Path, name: str, labelled: LabelledRegion, sums: ObjectSums, space: Space, chosen: Chosen
+) -> None:
     """Save a mesh for each chosen id, or for all but 0. Those of one volume among many have its `name` in theirs."""
     rows = {value: row for row, value in enumerate(sums.ids.tolist())}
     if absent := [value for value in chosen.mesh_ids or () if value not in rows]:

@@ -22,7 +22,7 @@ from ..base.options import Chosen, checked
 from ..base.progress import log
 from ..base.shared_options import PathName, VolumeLike
 from ..errors import InputError
-from ..pictures.canvas import Canvas, Planes
+from ..pictures.canvas import Canvas, CutVoxels
 from ..pictures.colours import image_colours
 from ..pictures.cuts import Cut, Placed, affordable_window, orthogonal_cuts, section_cuts
 from ..pictures.figure import figure, sheet_columns
@@ -60,7 +60,7 @@ def show(
     sides = geometry.sides if geometry.spacing[0] else geometry.sides[[2, 1, 2]]
 
     cuts, caption = _cuts(volume, [each for each in (placed, truth) if each], sides, chosen)
-    planes = Planes.read(Placed(Labels(volume, volume.unmasked)), cuts)
+    planes = CutVoxels.read(Placed(Labels(volume, volume.unmasked)), cuts)
     is_rgb = volume.shape[0] == 3 and is_coloured(volume) and volume.axes.endswith("c")
     colouring = image_colours(planes.sample, chosen.contrast, is_rgb, result is not None, chosen.channels)
     em = max(chosen.pixels // 50, 9)

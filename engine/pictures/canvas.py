@@ -11,14 +11,14 @@ from .figure import Column, panel, unknown_key
 
 
 @dataclass(frozen=True)
-class Planes:
+class CutVoxels:
     """A volume's voxels in each cut: the values by channel, row and column, and which of them are known."""
 
     values: Sequence[np.ndarray]
     known: Sequence[np.ndarray]
 
     @classmethod
-    def read(cls, placed: Placed, cuts: Sequence[Cut]) -> "Planes":
+    def read(cls, placed: Placed, cuts: Sequence[Cut]) -> "CutVoxels":
         """Read these cuts of a volume, and nothing else."""
         return cls(*zip(*(cut.read(placed) for cut in cuts), strict=True))
 
@@ -31,7 +31,7 @@ class Planes:
 class Canvas:
     """Draws the columns of a figure. `em` is the height of its letters in pixels."""
 
-    def __init__(self, cuts: Sequence[Cut], image: Planes, colouring: Colouring, em: int):
+    def __init__(self, cuts: Sequence[Cut], image: CutVoxels, colouring: Colouring, em: int):
         self._cuts, self._legend, self._em = cuts, colouring.legend, em
         self._image = [colouring.paint(values) for values in image.values]
 
@@ -41,7 +41,7 @@ class Canvas:
         return Column(title, panels, self._legend)
 
     def overlaid(
-        self, title: str, planes: Planes, colouring: Colouring, unknown: str = "unknown", strength: float = 1
+        self, title: str, planes: CutVoxels, colouring: Colouring, unknown: str = "unknown", strength: float = 1
     ) -> Column:
         """Draw planes over the image, with their usual opacity times `strength`. The legend calls gaps `unknown`."""
         paints = (_strengthened(colouring.paint(values), strength) for values in planes.values)

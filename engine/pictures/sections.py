@@ -9,7 +9,7 @@ from PIL import Image
 from ...datasets.box import Box, triple
 from ...datasets.labels import Labels
 from ...datasets.volume import open_volume
-from .canvas import Canvas, Planes
+from .canvas import Canvas, CutVoxels
 from .colours import Meaning, Style, image_colours, label_colours, object_colours
 from .cuts import Placed, orthogonal_cuts
 from .figure import figure
@@ -57,9 +57,9 @@ def draw_view(view: View, has_caption: bool = False) -> Image.Image:
     window = Box.of(extent, np.clip(centre - extent // 2, 0, frame - extent))
     cuts = orthogonal_cuts(window, centre.tolist(), np.array(view.voxel_size or (1, 1, 1), float), SIDE)
 
-    image, true = Planes.read(placed(view.image), cuts), Planes.read(truth, cuts)
+    image, true = CutVoxels.read(placed(view.image), cuts), CutVoxels.read(truth, cuts)
     canvas = Canvas(cuts, image, image_colours(image.sample, None, is_rgb=False, is_grey=True), _EM)
-    found = None if view.prediction is None else Planes.read(placed(view.prediction), cuts)
+    found = None if view.prediction is None else CutVoxels.read(placed(view.prediction), cuts)
     is_target = view.truth.ndim == 4  # If so, it shares the prediction's scale, so that a bias shows.
     sample = (true if is_target or not found else found).sample
     classes = sorted(view.classes) if view.classes and len(sample) == 1 else view.classes  # It is the higher's.

@@ -12,7 +12,7 @@ from ....datasets.labels import is_set
 from ....datasets.volume import Volume
 from ...base.progress import advance
 from ...parallel.executor import Executor
-from .crofton import Stencil
+from .crofton import CroftonStencil
 from .sums import ObjectSums
 
 BLOCK = (128, 256, 256)  # What is read at once. It is deep, since its margins make a file decode further chunks.
@@ -20,7 +20,7 @@ PIECE = 1 << 19  # About this many voxels are summed at once, which bounds the t
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledRegion:
     """One channel of ids, with the part that is to be measured and the image on the same voxels."""
 
     ids: Volume
@@ -49,7 +49,7 @@ class Labelled:
         return [block.intersect(self.region) for block in self.region.snap(shape).blocks(shape)]
 
 
-def sum_objects(labelled: Labelled, stencil: Stencil, executor: Executor) -> tuple[ObjectSums, int]:
+def sum_objects(labelled: LabelledRegion, stencil: CroftonStencil, executor: Executor) -> tuple[ObjectSums, int]:
     """Return the sums of every object, and the number of voxels that were measured, with the background's."""
     blocks, counts = labelled.blocks(), []
     image_bytes = labelled.image.shape[0] * labelled.image.dtype.itemsize if labelled.image else 0
@@ -69,7 +69,7 @@ def sum_objects(labelled: Labelled, stencil: Stencil, executor: Executor) -> tup
     return ObjectSums.total(in_order()), sum(counts)
 
 
-def _sum_block(labelled: Labelled, stencil: Stencil, block: Box) -> tuple[ObjectSums, int]:
+def _sum_block(labelled: LabelledRegion, stencil: CroftonStencil, block: Box) -> tuple[ObjectSums, int]:
     """Return the sums of one block, and the number of its voxels that are measured."""
     grown = block.grow(*stencil.margins)
     ids, counted = labelled.read(grown)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ....datasets.box import Box
 from ....datasets.volume import Volume
-from .crofton import Stencil, crofton_stencil
+from .crofton import CroftonStencil, crofton_stencil
 from .sums import AXIS_PAIRS, ObjectSums
 
 Table = dict[str, np.ndarray]
@@ -38,7 +38,7 @@ class Space:
         return self.affine[:, :-1]
 
     @property
-    def stencil(self) -> Stencil:
+    def stencil(self) -> CroftonStencil:
         return crofton_stencil(tuple(np.linalg.norm(self.steps, axis=0).tolist()))
 
     @property

@@ -31,7 +31,7 @@ _WHOLE = 1 << 20  # The weights add up to this in size. They are whole numbers, 
 
 
 @dataclass(frozen=True)
-class Stencil:
+class CroftonStencil:
     """The neighbours to compare each voxel with. A surface is `unit` times the weights of those outside its object."""
 
     offsets: np.ndarray  # (n, 3) in voxels along z, y and x, with one of each opposite pair. None is negative along z.
@@ -45,7 +45,7 @@ class Stencil:
 
 
 @cache
-def crofton_stencil(sides: tuple[float, ...]) -> Stencil:
+def crofton_stencil(sides: tuple[float, ...]) -> CroftonStencil:
     """Fit the stencil for voxels of these z,y,x sides. For the y,x sides of pixels, it gives perimeters."""
     rank, relative = len(sides), np.round(np.divide(sides, max(sides)), 6)
     terms = [[(orbit, 1)] for orbit in _orbits(relative)]
@@ -66,7 +66,7 @@ def crofton_stencil(sides: tuple[float, ...]) -> Stencil:
     offsets, weights = np.pad(list(weight_of), [(0, 0), (3 - rank, 0)]), np.array([*weight_of.values()])
     unit = np.abs(weights).sum() / _WHOLE
     area = (4 if rank == 3 else np.pi) * prod(sides) / max(sides)  # Cauchy's ratio of a surface to its mean shadow.
-    return Stencil(offsets, np.rint(weights / unit).astype(np.int32), unit * area)
+    return CroftonStencil(offsets, np.rint(weights / unit).astype(np.int32), unit * area)
 
 
 def _multiple(step: np.ndarray) -> int:

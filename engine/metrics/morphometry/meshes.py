@@ -8,7 +8,7 @@ import numpy as np
 from ....datasets.box import Box
 from ...base.files import drafting
 from ...errors import InputError
-from .blocks import BLOCK, Labelled
+from .blocks import BLOCK, LabelledRegion
 from .columns import Space
 
 _LEVEL = 0.49  # At exactly 0.5, voxels that meet at an edge would be a tie, which can leave holes.
@@ -23,7 +23,7 @@ def marching_cubes() -> Callable[..., tuple]:
     return marching_cubes
 
 
-def write_mesh(path: Path, labelled: Labelled, value: int, bounds: Box, space: Space) -> None:
+def write_mesh(path: Path, labelled: LabelledRegion, value: int, bounds: Box, space: Space) -> None:
     """Save the closed surface of the voxels that have this value as a Wavefront OBJ file. They lie within `bounds`."""
     indices, triangles = _mesh(labelled, value, bounds)
     points = (indices @ space.steps.T + space.affine[:, -1])[:, ::-1]
@@ -35,7 +35,7 @@ def write_mesh(path: Path, labelled: Labelled, value: int, bounds: Box, space: S
         np.savetxt(file, triangles + 1, "f %d %d %d")
 
 
-def _mesh(labelled: Labelled, value: int, bounds: Box) -> tuple[np.ndarray, np.ndarray]:
+def _mesh(labelled: LabelledRegion, value: int, bounds: Box) -> tuple[np.ndarray, np.ndarray]:
     """Return the z,y,x indices of a mesh's vertices, and the three vertices of each triangle."""
     corners = []
     for cubes in bounds.grow((1, 1, 1), (0, 0, 0)).blocks(BLOCK):

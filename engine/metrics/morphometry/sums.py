@@ -7,7 +7,7 @@ import numpy as np
 
 from ....datasets.box import Box
 from ...kernels.compiler import helper, jit
-from .crofton import Stencil
+from .crofton import CroftonStencil
 
 AXIS_PAIRS = ([0, 0, 1], [1, 2, 2])  # zy, zx and yx.
 _IMAGE_TYPES = (np.uint16, np.float32, np.float64)  # The kernel is compiled for these alone.
@@ -40,7 +40,9 @@ class ObjectSums:
         )
 
     @classmethod
-    def of(cls, box: Box, ids: np.ndarray, counted: np.ndarray, image: np.ndarray, stencil: Stencil) -> "ObjectSums":
+    def of(
+        cls, box: Box, ids: np.ndarray, counted: np.ndarray, image: np.ndarray, stencil: CroftonStencil
+    ) -> "ObjectSums":
         """Sum over the voxels of `box` that are `counted`.
 
         `ids` and `counted` are z,y,x and include the stencil's margins. `image` is c,z,y,x, and does not.
