@@ -44,7 +44,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.seen.append((self.command, self.path))
         time.sleep(self.server.latency)
         fault = self.server.fault(self.command, self.path)
-        if isinstance(fault, int):  # As real servers do, it quotes the request.
+        if fault and isinstance(fault, int):  # As real servers do, it quotes the request.
             status, headers, body = fault, {}, f"<Error>{self.path} {self.headers}</Error>".encode()
         else:
             status, headers, body = self.server.respond(self)

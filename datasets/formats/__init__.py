@@ -1,18 +1,16 @@
 """The registry of volume formats. docs/new-format.md shows how to add one."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
 from itertools import product
-from json import JSONDecodeError
 from os import PathLike, fspath, sep
 from os.path import exists, expanduser, isdir, splitdrive
 from pathlib import Path
 from typing import Any
 
 from ...engine.errors import InputError
-from ..stores.headers import HEADERS, ask, check_access, has_header, read_header
+from ..stores.headers import HEADERS, ask, check_access, has_header
 from ..stores.url import Location, Url, is_url, split_url
 from .dicom_files import is_dicom
 from .stored import Stored, reading
@@ -154,10 +152,8 @@ def _is_section(path: Path) -> bool:
 def _marked(kinds: list[VolumeFormat], *folders: Location) -> VolumeFormat | None:
     """Return the format of the first folder that has a format's marker. A stack may have notes under such a name."""
     for folder, kind in product(folders, kinds):
-        for file in filter(has_header, (folder / name for name in kind.markers)):
-            with suppress(JSONDecodeError, UnicodeError, AttributeError):
-                if not kind.marker_keys or read_header(file).keys() & set(kind.marker_keys):
-                    return kind
+        if any(has_header(folder / name, kind.marker_keys) for name in kind.markers):
+            return kind
     return None
 
 

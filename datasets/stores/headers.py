@@ -1,7 +1,7 @@
 """The small JSON files that describe a folder of chunks, and the search for arrays by them."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -71,8 +71,14 @@ def _content(file: Location) -> bytes | None:
     return file.read_bytes() if file.is_file() else None
 
 
-def has_header(file: Location) -> bool:
-    """Tell whether a header exists. A remote one must have a name in `HEADERS`."""
+def has_header(file: Location, keys: Sequence[str] = ()) -> bool:
+    """Tell whether a header exists, and mentions one of the `keys` if there are any. It need not be valid JSON.
+
+    A remote one must have a name in `HEADERS`.
+    """
+    if keys:
+        content = _content(file) or b""
+        return any(f'"{key}"'.encode() in content for key in keys)
     return _content(file) is not None if isinstance(file, Url) else file.exists()
 
 

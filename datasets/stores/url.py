@@ -90,6 +90,12 @@ def is_url(address: object) -> bool:
     return isinstance(address, str) and bool(_URL.fullmatch(address))
 
 
+def refuse_url(out: object) -> None:
+    """Refuse a URL for an output that can only go to a disk, where it would make a folder named `s3:`."""
+    if re.match(rf"({'|'.join(SCHEMES)}):[/\\]", str(out)):  # A `Path` keeps only one of the slashes.
+        raise InputError(f"Only volumes can be written to a bucket. Give a path on a disk in place of {out}.")
+
+
 def public(address: str) -> str:
     """Return an address as it may be shown and stored. In this process, it still opens with the secret that it had."""
     if not (match := _URL.fullmatch(address)):

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...datasets.box import Box
 from ...datasets.predictions import as_probabilities, likeliest
+from ...datasets.stores.url import refuse_url
 from ...datasets.volume import Volume
 from ..base.shared_options import PathName
 from ..errors import InputError
@@ -49,6 +50,7 @@ def winning_classes(prediction: Volume) -> Volume:
 
 def check_output(out: PathName, suffixes: str | tuple[str, ...], may_replace: bool) -> Path:
     """Refuse a file that has the wrong ending, exists or cannot be written. Otherwise make its folder."""
+    refuse_url(out)
     path, suffixes = Path(out).expanduser(), (suffixes,) if isinstance(suffixes, str) else suffixes
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise InputError(f"The output must be a file that ends in {' or '.join(suffixes)}, which {out} is not.")

@@ -8,7 +8,7 @@ import traceback
 from base64 import b64encode
 from collections import Counter
 from pathlib import Path
-from threading import Barrier
+from threading import Barrier, Event
 
 import numpy as np
 import pytest
@@ -155,12 +155,18 @@ def test_wrong_addresses_are_explained(bucket):
             open_volume(address)
 
 
+def test_a_table_is_not_written_to_a_folder_named_like_a_bucket(znn):
+    save("ids.zarr")
+    assert "Only volumes" in znn("measure", "ids.zarr", "s3://private/table.csv").stderr
+    assert os.listdir() == ["ids.zarr"]
+
+
 def test_chunks_and_samples_are_asked_for_side_by_side(tmp_path):
     save("a.zarr")
     with Server(serving(tmp_path)) as server:
         for read in (lambda volume: [volume.read()], lambda volume: volume.read_each(volume.box.blocks((4, 10, 12)))):
             volume, everyone = open_volume(f"http://{HOST}:{server.port}/a.zarr"), Barrier(8, timeout=20)
-            server.fault = lambda *_, everyone=everyone: everyone.wait() * 0 or None
+            server.fault = lambda *_, everyone=everyone: everyone.wait() < 0
             assert sum(int(each.sum()) for each in read(volume)) == VOXELS.sum()
             server.reset()
 
@@ -213,7 +219,7 @@ def test_no_secret_reaches_a_message_a_run_folder_or_a_result(tmp_path, znn):
         assert not any(word in text for word in (b"alice", b"hunter", b"Zq*9x", login[6:].encode()))
 
 
-def test_https_checks_the_certificate(tmp_path):
+def test_https_checks_the_certificate_and_gives_up_a_stalled_request(tmp_path):
     trustme = pytest.importorskip("trustme")
     save("a.zarr")
     authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -222,7 +228,12 @@ def test_https_checks_the_certificate(tmp_path):
     with Server(serving(tmp_path), tls) as server:
         address = f"https://{HOST}:{server.port}/a.zarr"
         code = f"print(open_volume('{address}').read().sum())"
-        assert int(python(code, {"TENSORSTORE_CA_BUNDLE": str(tmp_path / "ca.pem")})) == VOXELS.sum()
+        own = {"TENSORSTORE_CA_BUNDLE": str(tmp_path / "ca.pem"), "TENSORSTORE_CURL_LOW_SPEED_TIME_SECONDS": "1"}
+        chunk, ended = ("GET", "/a.zarr/1.1.1"), Event()
+        server.fault = lambda *asked: asked == chunk and server.seen.count(chunk) == 1 and ended.wait(60) and "drop"
+        assert int(python(code, own)) == VOXELS.sum()
+        assert server.seen.count(chunk) > 1
+        ended.set()
         with pytest.raises(InputError, match="certificate"):
             open_volume(address)
 
