@@ -23,6 +23,7 @@ from .infer import infer
 from .info import info
 from .measure import measure
 from .segment import segment
+from .show import show
 from .train import train
 
 app = typer.Typer(
@@ -89,7 +90,7 @@ def _reported(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for _command in (demo, train, infer, segment, eval_, measure, info, export, gradcheck, bench):
+for _command in (demo, train, infer, segment, eval_, measure, show, info, export, gradcheck, bench):
     app.command(cls=_Command)(_reported(_command))
 
 

@@ -11,6 +11,7 @@ _HOMES = {
     "evaluate": ".commands.evaluate",
     "measure": ".commands.measure",
     "segment": ".commands.segment",
+    "show": ".commands.show",
     "describe": ".commands.info",
     "InputError": ".errors",
     "forecast": ".inference.api",
@@ -38,6 +39,7 @@ if TYPE_CHECKING:  # The same names, for type checkers and editors.
     from .commands.info import describe as describe
     from .commands.measure import measure as measure
     from .commands.segment import segment as segment
+    from .commands.show import show as show
     from .errors import InputError as InputError
     from .inference.api import forecast as forecast
     from .inference.api import predict as predict
