@@ -13,7 +13,7 @@ from ....errors import InputError
 from ....ops.node import AXES
 
 
-class Part(NamedTuple):
+class AxisPart(NamedTuple):
     """`size` positions along one of a layer's axes, which lie `step` apart."""
 
     letter: str
@@ -21,12 +21,12 @@ class Part(NamedTuple):
     step: int = 1
 
 
-View = tuple[tuple[Part, ...], ...]
+View = tuple[tuple[AxisPart, ...], ...]
 
 
-def copies(count: int) -> Part:
+def copies(count: int) -> AxisPart:
     """Return the part along which a value is repeated."""
-    return Part("", count, 0)
+    return AxisPart("", count, 0)
 
 
 def channels_first(rank: int) -> str:
@@ -41,7 +41,7 @@ def channels_last(rank: int) -> str:
 
 def view_of(letters: str, shape: Sequence[int]) -> View:
     """Return the view that shows these axes of an n,c,z,y,x shape, each of them whole."""
-    return tuple((Part(letter, shape[AXES.index(letter)]),) for letter in letters)
+    return tuple((AxisPart(letter, shape[AXES.index(letter)]),) for letter in letters)
 
 
 def shape_of(view: View) -> tuple[int, ...]:
@@ -49,9 +49,9 @@ def shape_of(view: View) -> tuple[int, ...]:
     return tuple(prod(part.size for part in axis) for axis in view)
 
 
-def merged(*axes: Iterable[Part]) -> tuple[Part, ...]:
+def merged(*axes: Iterable[AxisPart]) -> tuple[AxisPart, ...]:
     """Return the fewest parts that run through the same values as these axes do, in the same order."""
-    parts: list[Part] = []
+    parts: list[AxisPart] = []
     for part in (part for axis in axes for part in axis if part.size > 1):
         if parts and (parts[-1].letter, parts[-1].step) == (part.letter, part.size * part.step):
             part = part._replace(size=parts.pop().size * part.size)
@@ -70,7 +70,7 @@ def reshaped(view: View, shape: Sequence[int]) -> View:
                 raise InputError(mixed_up(shape))
             if part.size > length:
                 waiting.insert(0, part._replace(size=part.size // length))
-                part = Part(part.letter, length, part.step * waiting[0].size)
+                part = AxisPart(part.letter, length, part.step * waiting[0].size)
             axis.append(part)
             length //= part.size
         axes.append(tuple(axis))
@@ -90,7 +90,7 @@ def shows(view: View, letters: str, shape: Sequence[int]) -> bool:
 
 def upsampling(view: View, letters: str, shape: Sequence[int]) -> tuple[str, tuple[int, ...]] | None:
     """Return the type and z,y,x factor of the layer whose output, with these axes, is this view of its input."""
-    axes = dict.fromkeys(AXES, tuple[Part, ...]()) | dict(zip(letters, map(merged, view), strict=True))
+    axes = dict.fromkeys(AXES, tuple[AxisPart, ...]()) | dict(zip(letters, map(merged, view), strict=True))
     n, c, *space = map(merged, view_of(AXES, shape))
     if axes["n"] != n or any(axes[letter][: len(own)] != own for letter, own in zip("zyx", space, strict=True)):
         return None
