@@ -62,7 +62,10 @@ def _show_network(facts: dict[str, Any]) -> None:
     ]
     show_table(("layer", "type", "from", "settings", "channels", "parameters", "multiply-adds"), rows)
     print()
-    tiling = "blended patches" if facts["patch_statistics"] or facts.get("model", {}).get("fixed_size") else "exact"
+    model = facts.get("model", {})
+    tiling = (
+        "blended patches" if facts["patch_statistics"] or model.get("fixed_size") or model.get("window") else "exact"
+    )
     lines = {
         **{key: ", ".join(f"{name} ({n})" for name, n in facts[key].items()) for key in ("inputs", "outputs")},
         **{key: f"{sizes_text(facts[key])} (z,y,x)" for key in ("field_of_view", "stride", "smallest_input")},
@@ -71,8 +74,26 @@ def _show_network(facts: dict[str, Any]) -> None:
         "parameters": f"{facts['parameters']:,}",
         "cost": f"{facts['multiply_adds']:,} multiply-adds a voxel",
     }
-    model = facts.get("model", {})
-    _show_lines(lines | model | {"voxel_size": _voxel_size(model.get("voxel_size"))})
+    in_steps = dict.fromkeys(("before", "after", "window", "folds", "previous"))
+    _show_lines(lines | model | in_steps | {"voxel_size": _voxel_size(model.get("voxel_size"))})
+    if any(map(model.get, ("before", "after", "window"))):
+        show_table(("step", "settings"), _steps(model))
+
+
+def _steps(model: dict[str, Any]) -> list[tuple[str, str]]:
+    """Return a row for all that a model does to a volume, in order, from the first stage of a cascade on."""
+    earlier = (
+        [(f"previous stage: {name}", text) for name, text in _steps(model["previous"])] if model["previous"] else []
+    )
+    network = {"type": "network", "folds": model["folds"], "patch": model["patch"], **(model["window"] or {})}
+    return earlier + [
+        (step["type"], _text({key: value for key, value in step.items() if key != "type" and _is_set(value)}))
+        for step in (*model["before"], network, *model["after"])
+    ]
+
+
+def _is_set(value: Any) -> bool:
+    return value is not None and value is not False and value != ()
 
 
 def _show_lines(lines: dict[str, Any]) -> None:

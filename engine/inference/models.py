@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from glob import glob
+from itertools import combinations
 from os import PathLike, fspath
 from os.path import exists, expanduser
 from pathlib import Path
@@ -36,8 +37,8 @@ class ModelSet:
         if len(models) == 1:
             return cls(models, None, files)
         names = [f"model {i}" if isinstance(each, Model) else fspath(each) for i, each in enumerate(sources, 1)]
-        for name, model in zip(names, models, strict=True):
-            _check_alike(models[0], model, f"{names[0]} and {name}")
+        for first, second in combinations(range(len(models)), 2):
+            _check_alike(models[first], models[second], f"{names[first]} and {names[second]}")
         log.info(f"Averaging {len(models)} models: {', '.join(names)}.")
         labels = final_labels(models[0])
         return cls([replace(model, after=model.after[:-1]) for model in models] if labels else models, labels, files)
@@ -64,8 +65,8 @@ def _sources(given: ModelsLike) -> list[PathName | Model]:
         return [source for each in given for source in _sources(each)]
     if isinstance(given, Model) or exists(text := expanduser(given)):
         return [given]
-    if "," in text:
-        return _sources([name for name in text.split(",") if name] or ["."])
+    if len(names := text.split(",")) > 1 and all(names):
+        return _sources(names)
     return list(sorted(glob(text)) if "*" in text else ()) or [given]
 
 

@@ -16,7 +16,8 @@ from ..errors import InputError
 from .checked_hdf5 import WANTED, member, read_array, read_hdf5, stored_arrays, write_array, write_hdf5
 from .geometry import MAX_FIELD
 from .network import Network
-from .steps import AppendLabels, Resample, ResampleBack, SlidingWindow, Step, ToLabels
+from .steps import AppendLabels, SlidingWindow, Step
+from .steps.checks import MAX_STEPS, check_channels, check_order
 
 FORMAT = "znn-model"
 VERSION = 2
@@ -27,7 +28,6 @@ FIRST_KEYS = (
     "details",
 )  # fmt: skip
 """The settings that every file holds. Journals and results store a digest of them, in this order: never change it."""
-MAX_STEPS = 1000
 MAX_FOLDS = 100
 MAX_STAGES = 4
 _WITH_ARRAYS = ("network", "folds", "previous")  # The fields that are not plain data.
@@ -96,19 +96,15 @@ class Model:
 
     def check_steps(self) -> None:
         """Raise InputError unless the steps suit their places, one another and the network."""
-        for place, channels in (("before", self.image_channels), ("after", self.network.output_channels)):
-            for step in getattr(self, place):
-                try:
-                    if place not in step.places or (isinstance(step, ToLabels) and step is not self.after[-1]):
-                        raise ValueError("it cannot stand there")
-                    channels = step.channels_after(channels)
-                except ValueError as error:
-                    raise InputError(f"The model's step '{step.type}' {place} the network is wrong: {error}.") from None
-        kinds = [type(step) for step in (*self.before, *self.after)]
-        if not kinds.count(Resample) == kinds.count(ResampleBack) <= 1:
-            raise InputError("A model may have one step 'resample', and must then have one 'resample_back'.")
-        if kinds.count(AppendLabels) != bool(self.previous) or self.image_channels < 1:
-            raise InputError("A cascade needs a previous stage, one step 'append_labels' and input channels for it.")
+        check_order(self.before, self.after)
+        if self.image_channels < 1 or any(isinstance(step, AppendLabels) for step in self.before) != bool(
+            self.previous
+        ):
+            raise InputError("A cascade needs a previous stage, the step 'append_labels' and input channels for it.")
+        check_channels(self.before, self.image_channels)
+        check_channels(self.after, self.network.output_channels)
+        if any(fold.describe() != self.network.describe() for fold in self.folds):
+            raise InputError("A model's folds must all have the same layers. Give other networks as several models.")
         if (self.folds and not self.window) or (self.window and not self.patch):
             raise InputError("A model with folds needs a 'window', and one with a 'window' needs a 'patch'.")
         if self.previous:
@@ -155,6 +151,7 @@ class Model:
 
     def save(self, path: str | Path, state: Mapping[str, Any] | None = None) -> None:
         """Replace `path` atomically. A checkpoint's `state` holds arrays and plain data, for `load_state`."""
+        self.check_steps()
         with write_hdf5(path) as file:
             file.attrs.update(format=FORMAT, version=self.version)
             _write_stage(file, self)

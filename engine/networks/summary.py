@@ -8,6 +8,7 @@ from typing import Any
 from .layers import ConvTranspose, Layer
 from .layers.base import parameters
 from .loading import NetworkSource, is_trained, load_model, load_network
+from .model import Model
 from .network import Network
 
 
@@ -33,7 +34,12 @@ def summarize(net: NetworkSource, voxel_size: str | Sequence[float] | None = Non
         "multiply_adds": sum(row["multiply_adds"] for row in rows),
         "layers": rows,
     }
-    return summary | {"model": model.describe()} if model else summary
+    return summary | {"model": _settings(model)} if model else summary
+
+
+def _settings(model: Model) -> dict[str, Any]:
+    """Return a model's settings, with the number of its folds and the settings of a cascade's previous stage."""
+    return model.describe() | {"folds": 1 + len(model.folds), "previous": model.previous and _settings(model.previous)}
 
 
 def _row(layer: Layer, network: Network) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The schemes by which overlapping patches are placed, weighted and summed. See `SlidingWindow`."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from math import ceil
 
 import numpy as np
@@ -50,11 +51,15 @@ class NnunetWeighting:
     """Patches are spread evenly, and a short axis is centred among zeros. Weights and sums are float16."""
 
     def __init__(self, shape: Triple, patch: Triple, overlap: float, dtype: str, threads: int):
-        self.dtype, self._threads = np.dtype(np.float16), threads
+        self.dtype, self._patch, self._threads = np.dtype(np.float16), patch, threads
         self.starts = [_spread(n, side, round(1 - overlap, 12)) for n, side in zip(shape, patch, strict=True)]
-        z, y, x = (np.exp(-0.5 * ((np.arange(side) - side // 2) / (side / 8)) ** 2) for side in patch)
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        """A Gaussian of height 10 over the patch, rounded to float16 but never to 0, and held as float32."""
+        z, y, x = (np.exp(-0.5 * ((np.arange(side) - side // 2) / (side / 8)) ** 2) for side in self._patch)
         weights = (10 * z[:, None, None] * np.outer(y, x)).astype(np.float32).astype(np.float16).astype(np.float32)
-        self._weights = np.maximum(weights, weights[weights > 0].min())
+        return np.maximum(weights, weights[weights > 0].min())
 
     def read(self, image: Volume, box: Box) -> np.ndarray:
         inside = box.intersect(image.box)

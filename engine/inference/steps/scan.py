@@ -33,14 +33,14 @@ class Scan:
     spacing: Callable[[str], Sequence[float]]  # That of the volume as it was opened, by a `Resample.spacing_from`.
     labels: Volume | None  # Those of a cascade's previous stage. They are turned and cropped with the image.
     threads: int
-    mask: Volume | None = None  # The filled mask of `CropToNonzero`, until the image is resampled.
+    mask: Volume | None = None  # The filled mask of `CropToNonzero`. It is never resampled.
     axes: Triple = (0, 1, 2)  # For each axis of the image, that of the volume as it was opened.
     grids: tuple[SpacedGrid, SpacedGrid] | None = None  # Before and after `Resample`.
     undoing: list[Turned | Uncropped] = field(default_factory=list)  # In the order in which they are to run.
 
     def take(self, step: Step, known: dict[Any, Any]) -> None:
         """Take a step that comes before the network. `known` keeps what it measures."""
-        statistics = VolumeStatistics(self.image, None if self.grids else self.mask, known, self.threads)
+        statistics = VolumeStatistics(self.image, self.mask, known, self.threads)
         match step:
             case Reorient():
                 if step.anatomical:

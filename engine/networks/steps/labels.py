@@ -65,7 +65,7 @@ class AppendLabels(Step):
     places = ("before",)
     values: _Values
     order: Literal[0, 1] = 1
-    order_z: Literal[0, 1] = 0
+    order_z: Literal[0] = 0
     separate_z: Literal["never", "anisotropic", "always"] = "never"
 
     def channels_after(self, channels: int) -> int:
