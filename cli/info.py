@@ -77,16 +77,17 @@ def _show_network(facts: dict[str, Any]) -> None:
     in_steps = dict.fromkeys(("before", "after", "window", "folds", "previous"))
     _show_lines(lines | model | in_steps | {"voxel_size": _voxel_size(model.get("voxel_size"))})
     if any(map(model.get, ("before", "after", "window"))):
-        show_table(("step", "settings"), _steps(model))
+        print("steps")
+        for name, settings in _steps(model):
+            print(printable(f"  {name:<16} {settings}".rstrip()))
+        print()
 
 
 def _steps(model: dict[str, Any]) -> list[tuple[str, str]]:
     """Return a row for all that a model does to a volume, in order, from the first stage of a cascade on."""
-    earlier = (
-        [(f"previous stage: {name}", text) for name, text in _steps(model["previous"])] if model["previous"] else []
-    )
+    earlier = model["previous"] and [*_steps(model["previous"]), ("(next stage)", "")]
     network = {"type": "network", "folds": model["folds"], "patch": model["patch"], **(model["window"] or {})}
-    return earlier + [
+    return (earlier or []) + [
         (step["type"], _text({key: value for key, value in step.items() if key != "type" and _is_set(value)}))
         for step in (*model["before"], network, *model["after"])
     ]

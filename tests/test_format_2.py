@@ -1,5 +1,6 @@
 """Files as the first release with format 2 stored them. They are never made again: mend the code, not the files."""
 
+import json
 import tarfile
 from pathlib import Path
 
@@ -22,3 +23,17 @@ def test_a_binned_model_that_matches_contrast_gives_what_it_did(tmp_path):
     prediction = predict(model, stored["image"], threads=1)
     np.testing.assert_allclose(prediction, stored["prediction"], atol=1e-3)  # It is stored in float16.
     assert (segment(prediction, model=model) != stored["objects"]).mean() < 1e-3
+
+
+def test_a_cascade_with_every_step_gives_what_it_did(tmp_path, znn):
+    with tarfile.open(Path(__file__).parent / "fixtures" / "format-2-steps.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    model, stored = load_model(tmp_path / "steps.h5"), np.load(tmp_path / "steps.npz")
+    assert (model.version, model.fingerprint()[:16]) == (2, "054a0851a8bf8c3a")
+    probabilities = predict(model, stored["image"], voxel_size="2,1,1.25mm", labels=False)
+    assert (np.abs(probabilities - stored["probabilities"]) > 3e-3).mean() < 0.02  # One earlier label may tip.
+    assert (predict(model, stored["image"], voxel_size="2,1,1.25mm") != stored["labels"]).mean() < 0.005
+    shown = " ".join(znn("info", tmp_path / "steps.h5").stdout.split())
+    assert "regions True, threshold 0.5 (next stage) nan_to_zero reorient order (1, 0, 2)" in shown
+    described = json.loads(znn("info", tmp_path / "steps.h5", "--json").stdout)["model"]
+    assert (described["folds"], described["previous"]["after"][1]["type"]) == (2, "sigmoid")

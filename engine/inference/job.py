@@ -87,6 +87,7 @@ class InferenceJob:
 
     def _compute(self, output: Output) -> None:
         for number in list(self.previous_jobs):
+            log.info("The model is a cascade, so its previous stage runs first.")
             path = output.folder / f"previous stage {number}.{'zarr' if output.shared else 'h5'}"
             self.previous_jobs.pop(number).run(path, ())  # Its network's memory goes with it.
             self.plan.pipelines[number].previous = open_volume(path, expected_channels=1)

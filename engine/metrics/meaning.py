@@ -34,6 +34,8 @@ def holds_labels(
     unless a `threshold` is given for it, or the user has said that there are no other classes, as `is_named` tells.
     If it `is_predicted` by a task whose output is continuous, its floats or bytes are never labels.
     """
+    if prediction.attributes.get("task") == "labels":  # As `infer --labels` records.
+        return True
     kind = prediction.dtype.kind
     if prediction.shape[0] > 1 or (is_predicted and (kind == "f" or prediction.dtype == np.uint8)):
         return False

@@ -160,6 +160,13 @@ def test_an_interrupted_tile_goes_on_from_its_last_patch(tmp_path, monkeypatch):
     np.testing.assert_array_equal(open_volume(tmp_path / "out.h5").read(), want)
 
 
+def test_a_predictor_keeps_small_folds_ready_once_they_come_again(monkeypatch):
+    with Predictor(like_nnunet(mirror_axes=())[0], voxel_size="1,1,1mm") as predictor:
+        results = [predictor.predict(IMAGE) for _ in range(2)]
+        monkeypatch.delattr(Exact, "__init__")
+        np.testing.assert_array_equal([predictor.predict(IMAGE)] * 2, results)
+
+
 def test_workers_are_sent_the_statistics(tmp_path, monkeypatch):
     model = like_nnunet()[0]
     with Predictor(model, voxel_size=np.multiply(SPACING, 1e6)) as predictor:
@@ -271,7 +278,7 @@ def test_stored_labels_are_read_as_labels(tmp_path, name, classes):
     want = predict(model, IMAGE, labels=True)
     predict(model, IMAGE, out, labels=True)
     np.testing.assert_array_equal(open_volume(out).read()[0], want)
-    assert evaluate(out, want)["dice"] == evaluate(want, want, task="classes")["dice"]
+    assert evaluate(out, want)["mean_dice"] == 1
     np.testing.assert_array_equal(segment(out), segment(want))
     with pytest.raises(InputError, match="--overwrite"):
         predict(model, IMAGE, out)

@@ -30,6 +30,7 @@ class Cost:
     voxels: int  # How many are read from the image.
     held: float = 1  # The share of the box's planes that those buffers hold at a time.
     fft: bool = False  # Whether any layer is convolved by FFT.
+    weight_bytes: int = 0  # The part of `nbytes` that holds the transformed weights.
     is_checkpointed: bool = False  # Whether the work on the box is saved as it goes, so that it may take long.
 
 

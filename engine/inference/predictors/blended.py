@@ -30,13 +30,15 @@ class Blended:
     """
 
     def __init__(
-        self, patch: Callable[[int], Exact], folds: int, shape: Triple, window: SlidingWindow, settings: Settings
+        self, patch: Callable[[int, bool], Exact], folds: int, shape: Triple, window: SlidingWindow, settings: Settings
     ):
-        """Cover a volume of `shape`. `patch(fold)` predicts a volume the size of one patch, and is used at once."""
+        """Cover a volume of `shape`. `patch(fold, keep)` is `PredictorCache.exact` for a volume of one patch."""
         self.shape, self._patch, self._folds, self._threads = shape, patch, folds, settings.cores
-        first = patch(0)
+        first = patch(0, False)
         self._whole, self._input, self._channels = Box.of(first.shape), first.input, first.channels
         self._one = first.cost(self._whole)
+        others = 3 * (folds - 1) * self._one.weight_bytes // 2  # With the copies that they were transformed from.
+        self._kept_bytes = others if others <= 2 * settings.unsliced else 0  # Small networks are slow to make anew.
         self.grain = triple(ceil(side * (1 - window.overlap)) for side in first.shape)
         self.halo = triple(2 * (side - 1) for side in first.shape)
         self._weighting = SCHEMES[window.scheme](shape, first.shape, window.overlap, settings.dtype, self._threads)
@@ -48,7 +50,9 @@ class Blended:
         starts = self._starts(box)
         seconds = prod(map(len, starts)) * self._folds * (1 + len(self._flips)) * self._one.seconds
         outputs = 2 * 4 * self._channels * self._whole.size
-        cost = replace(self._one, seconds=seconds, nbytes=self._one.nbytes + outputs, is_checkpointed=True)
+        cost = replace(
+            self._one, seconds=seconds, nbytes=self._one.nbytes + self._kept_bytes + outputs, is_checkpointed=True
+        )
         return replace(cost, voxels=self._reach(starts).size, held=1)
 
     def task(self, image: Volume, box: Box, folder: Path) -> TileWork:
@@ -56,7 +60,7 @@ class Blended:
         return TileWork(lambda: self._weighting.read(image, reach), lambda given: self._blend(given, box, folder))
 
     def report(self) -> None:
-        self._patch(self._folds - 1).report()
+        self._patch(self._folds - 1, False).report()
 
     def _blend(self, voxels: np.ndarray, box: Box, folder: Path) -> np.ndarray:
         """Return a box of the prediction from the voxels that its patches read. Folds run one after another."""
@@ -68,7 +72,9 @@ class Blended:
             fold, number = divmod(sums.done, len(places))
             if number == 0:
                 sums.arrays["fold"] = np.zeros((self._channels, *box.shape), self._weighting.dtype)
-            output = self._mirrored(self._patch(fold), voxels, places[number].relative_to(reach))
+            output = self._mirrored(
+                self._patch(fold, bool(self._kept_bytes)), voxels, places[number].relative_to(reach)
+            )
             self._weighting.add(sums.arrays["fold"], box, output, places[number])
             if number == len(places) - 1:
                 self._weighting.finish(sums.arrays["fold"], box, places)
@@ -83,7 +89,7 @@ class Blended:
         own = arrays.pop("fold")
         total = arrays.setdefault("total", own)
         if fold:
-            by_planes(lambda z: np.add(total[:, z], own[:, z], out=total[:, z]), total.shape, self._threads)
+            self._add(total, own)
         if fold == self._folds - 1 > 0:
             by_planes(lambda z: np.divide(total[:, z], self._folds, out=total[:, z]), total.shape, self._threads)
 
@@ -95,8 +101,11 @@ class Blended:
         mean = patch.run(plan, given[:, *needed])
         for axes in self._flips:
             output = np.flip(patch.run(plan, np.flip(given, axes)[:, *needed]), axes)
-            by_planes(lambda z, add=output: np.add(mean[:, z], add[:, z], out=mean[:, z]), mean.shape, self._threads)  # type: ignore[misc]
+            self._add(mean, output)
         return np.divide(mean, 1 + len(self._flips), out=mean) if self._flips else mean
+
+    def _add(self, total: np.ndarray, voxels: np.ndarray) -> None:
+        by_planes(lambda z: np.add(total[:, z], voxels[:, z], out=total[:, z]), total.shape, self._threads)
 
     def _starts(self, box: Box) -> list[list[int]]:
         """Return, for each axis, where the patches that touch a box start."""

@@ -32,7 +32,7 @@ class Ensemble:
             sum(cost.voxels for cost in costs),
             max(cost.held for cost in costs),
             any(cost.fft for cost in costs),
-            all(cost.is_checkpointed for cost in costs),
+            is_checkpointed=all(cost.is_checkpointed for cost in costs),
         )
 
     def output_bytes(self, in_pieces: bool) -> tuple[float, float]:

@@ -46,7 +46,8 @@ class Exact:
         """Allow for smaller tiles at the volume's edge, which may not be worth slabs and so may need more memory."""
         edge = max(min(plan.unsliced_bytes, self._program.settings.unsliced) - plan.arena_bytes, 0)
         held = plan.arena_bytes / plan.unsliced_bytes
-        return Cost(plan.seconds, plan.nbytes + edge, self.needs(plan).size, held, plan.uses_fft)
+        weights = plan.nbytes - plan.arena_bytes - plan.scratch_bytes
+        return Cost(plan.seconds, plan.nbytes + edge, self.needs(plan).size, held, plan.uses_fft, weights)
 
     def task(self, image: Volume, box: Box, folder: Path) -> TileWork:
         plan = self.plan(box)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ....datasets.box import Box, Triple
-from ....datasets.holes import filled
 from ....datasets.volume import Volume
 from ...errors import InputError
 from ...networks.steps import (
@@ -90,7 +89,9 @@ class Scan:
         labels = self.labels
 
         def in_mask(box: Box) -> np.ndarray:
-            if "mask" not in known:  # Few models use it, and it takes passes of its own.
+            if "mask" not in known:  # Few models use it, and it takes passes and imports of its own.
+                from ....datasets.holes import filled
+
                 known["mask"] = filled(nonzero)
             return known["mask"].fetch(box) | (labels.fetch(box) != 0) if labels else known["mask"].fetch(box)
 
