@@ -39,7 +39,7 @@ class AxisSpline:
         if axis == voxels.ndim - 1:  # The kernel's vectors run along the axes that follow.
             return self.apply(voxels.swapaxes(axis - 1, axis), axis - 1, wanted).swapaxes(axis - 1, axis)
         before, length, after = voxels.shape[:axis], voxels.shape[axis], voxels.shape[axis + 1 :]
-        source = np.require(voxels, np.float64, "CW").reshape(np.prod(before, dtype=int), length, -1)
+        source = np.require(voxels, np.float64, ["C", "W"]).reshape(np.prod(before, dtype=int), length, -1)
         target = np.zeros((len(source), len(wanted), source.shape[2]))
         _add_taps(source, index, 1 - np.abs(distances) if self.order == 1 else _cardinal(distances), target)
         return target.reshape(*before, len(wanted), *after)

@@ -67,7 +67,7 @@ class NnunetWeighting:
         return image.fetch(box) if inside == box else np.pad(image.fetch(inside), [(0, 0), *margins])
 
     def add(self, sums: np.ndarray, box: Box, output: np.ndarray, place: Box) -> None:
-        shared, values = place.intersect(box), np.require(output, np.float32, "CW")
+        shared, values = place.intersect(box), np.require(output, np.float32, ["C", "W"])
         at, source = np.array(shared.relative_to(box).start), np.array(shared.relative_to(place).start)
 
         def add_planes(planes: slice) -> None:

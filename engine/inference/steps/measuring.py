@@ -133,7 +133,8 @@ class BlockStatistics:
 def part_of(statistic: np.ndarray, box: Box) -> np.ndarray:
     """Return the view of a statistic that belongs to a box. Its last axes are z,y,x, of length 1 if they are pooled."""
     axes = zip(box.slices, statistic.shape[-3:], strict=True)
-    return statistic[..., *(part if length > 1 else slice(None) for part, length in axes)]
+    z, y, x = (part if length > 1 else slice(None) for part, length in axes)
+    return statistic[..., z, y, x]
 
 
 def _sortable(voxels: np.ndarray) -> np.ndarray:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import pairwise
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -18,7 +17,7 @@ from ....datasets.volume import Volume
 from ...base.options import Chosen
 from ...base.progress import log
 from ...networks.model import Model
-from ...networks.steps import NanToZero, Softmax, ToLabels
+from ...networks.steps import NanToZero, Softmax
 from ...runtime.buffer_pool import BufferPool
 from ..matching import final_labels, network_grid, output_function
 from .scan import Scan
@@ -104,11 +103,11 @@ class Pipeline:
             add(Rescaled(grid, scan.image.box.shape))
         if keeps_brightness(model.intensities):
             add(Voxelwise(self._in_units))
-        for number, (step, following) in enumerate(pairwise((*model.after, None))):
-            is_argmax = isinstance(following, ToLabels) and not following.regions and output.shape[0] > 1
-            if not (is_argmax and step == Softmax()):  # It would not change which channel is largest.
-                add(scan.stage_after(step, output, self.known["after", number]))
         labels = final_labels(model)
+        is_argmax = labels and not labels.regions and output.shape[0] > 1
+        for number, step in enumerate(model.after):
+            if not (is_argmax and model.after[number:-1] == (Softmax(),)):  # It would not change the largest channel.
+                add(scan.stage_after(step, output, self.known["after", number]))
         background = labels.values[0] * (not labels.regions) if labels else int(output_function(model) == "softmax")
         for stage in scan.undoing:
             add(replace(stage, background=background) if isinstance(stage, Uncropped) else stage)
