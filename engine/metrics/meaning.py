@@ -90,6 +90,8 @@ def colours_as_labels(prediction: Volume) -> Volume:
 
 def without_strays(labels: Volume) -> Volume:
     """Read predicted labels with 0 in place of the few stray greys that a black and white mask may have."""
+    if labels.attributes.get("task") == "labels":  # `infer --labels` writes nothing but classes.
+        return labels
     if not (strays := [value for value in unknown_values([Labels(labels)]) if value > 0]):
         return labels
     return replace(labels, fetch=lambda box: (voxels := labels.fetch(box)) * ~is_among(voxels, strays))
