@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ...datasets.cases import case_name, cases_in, without_later_channels
 from ...datasets.formats import format_by_suffix, read_stored, split_address
+from ...datasets.stores.url import Location, is_url
 from ...datasets.volume import Volume
 from ...datasets.wildcard import expand
 from ..base.options import parse_value
@@ -66,10 +67,12 @@ def name_outputs(
 def _output(text: str, address: str, out: str, is_case: bool) -> str:
     stem, suffix = _parts(address)
     stem = (is_case and case_name(Path(address))) or stem
+    if is_url(out) and "*" not in out:
+        return f"{out.rstrip('/')}/{stem}{suffix if suffix == '.precomputed' else '.zarr'}"
     return out.replace("*", text or stem) if "*" in out else os.path.join(out, stem + suffix)
 
 
-def _place(address: str) -> tuple[Path, str]:
+def _place(address: str) -> tuple[Location, str]:
     """Return what two spellings of one result's address have in common."""
     path, dataset = split_address(address)
     kind = format_by_suffix(path)
