@@ -9,6 +9,7 @@ from typing import Any
 import tomli_w
 
 from ...datasets.pairing import locate, pair
+from ...datasets.stores.url import refuse_url
 from ...datasets.voxel_size import has_unit, in_nanometres
 from ..base.memory import parse_size
 from ..base.options import option_of, parse_value
@@ -177,6 +178,8 @@ def _anchor(settings: dict[str, Any], folder: Path, out: Any) -> dict[str, Any]:
             return preset
         if key == "net" and isinstance(value, str | Path):  # A bare word that is no file is a mistyped preset.
             return locate(value, folder) if "." in str(value) or (folder / value).exists() else value
+        if key == "out":
+            refuse_url(value)
         is_path = key.removeprefix("val_") in ("out", "weights", "image", "label", "mask")
         return locate(value, folder) if is_path else value
 
