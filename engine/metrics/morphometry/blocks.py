@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from math import isqrt
 
 import numpy as np
@@ -71,21 +72,26 @@ def sum_objects(labelled: LabelledRegion, stencil: CroftonStencil, executor: Exe
 
 def _sum_block(labelled: LabelledRegion, stencil: CroftonStencil, block: Box) -> tuple[ObjectSums, int]:
     """Return the sums of one block, and the number of its voxels that are measured."""
-    grown = block.grow(*stencil.margins)
-    ids, counted = labelled.read(grown)
-    inner = block.relative_to(grown).slices
-    measured = int(np.count_nonzero(counted[inner])) if labelled.mask else block.size
-    if not labelled.is_classes:
-        counted &= ids > 0
-    if not counted[inner].any():
-        return ObjectSums.zeros(np.empty(0, ids.dtype), labelled.image.shape[0] if labelled.image else 0), measured
-    image = labelled.image.read(block) if labelled.image else np.empty((0, *block.shape), np.uint16)
+    grown = block.grow(*stencil.margins).intersect(labelled.region)
+    held = replace(labelled, ids=_held(labelled.ids, grown), mask=labelled.mask and _held(labelled.mask, grown))
+    image = labelled.image and _held(labelled.image, block)
+    parts, measured = [ObjectSums.zeros(np.empty(0, held.ids.dtype), image.shape[0] if image else 0)], 0
+    for piece in block.blocks(_piece_shape(block)):
+        ids, counted = held.read(around := piece.grow(*stencil.margins))
+        inner = piece.relative_to(around).slices
+        measured += int(np.count_nonzero(counted[inner])) if held.mask else piece.size
+        if not held.is_classes:
+            counted &= ids > 0
+        if counted[inner].any():
+            intensities = image.read(piece) if image else np.empty((0, *piece.shape), np.uint16)
+            parts.append(ObjectSums.of(piece, ids, counted, intensities, stencil))
+    return ObjectSums.total(parts), measured
 
-    def sum_piece(piece: Box) -> ObjectSums:
-        around = piece.grow(*stencil.margins).relative_to(grown).slices
-        return ObjectSums.of(piece, ids[around], counted[around], image[:, *piece.relative_to(block).slices], stencil)
 
-    return ObjectSums.total(map(sum_piece, block.blocks(_piece_shape(block)))), measured
+def _held(volume: Volume, box: Box) -> Volume:
+    """Return a volume that serves any part of `box` from one reading of it, made when it is first needed."""
+    voxels = cache(lambda: volume.read(box))
+    return replace(volume, fetch=lambda part: voxels()[:, *part.relative_to(box).slices])
 
 
 def _piece_shape(block: Box) -> Triple:
