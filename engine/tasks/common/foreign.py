@@ -44,14 +44,15 @@ def _guess(prediction: Volume) -> str:
 
 def labels_as_channels(labels: Volume) -> Volume:
     """Read labels of a few classes as a one-hot prediction. Negative values, never painted, get no channel."""
-    classes = sorted(int(value) for value in distinct(labels, FEW) if value >= 0 and value % 1 == 0)
+    values = labels.attributes["classes"] if labels.attributes.get("task") == "labels" else distinct(labels, FEW)
+    classes = sorted(int(value) for value in values if value >= 0 and value % 1 == 0)
     classes = classes if len(classes) > 1 else [0, max([1, *classes])]
     log.info("%s holds the labels %s, so its objects are the connected parts of each.", labels.name, listed(classes))
-    values = np.reshape(classes, (-1, 1, 1, 1))
+    column = np.reshape(classes, (-1, 1, 1, 1))
     return replace(
         labels,
         shape=(len(classes), *labels.shape[1:]),
         dtype=np.dtype(bool),
-        fetch=lambda box: labels.fetch(box) == values,
+        fetch=lambda box: labels.fetch(box) == column,
         attributes={**labels.attributes, "task": "classes", "classes": classes},
     )
