@@ -34,6 +34,8 @@ def export(model: ModelSource, out: PathName, overwrite: bool = False) -> Path:
     if not isinstance(model, Model) and out.exists() and exists(source := expanduser(model)) and out.samefile(source):
         raise InputError(f"{out} is the model itself. Choose another name for the output.")
     model = load_model(model)
+    if model.folds or model.previous:
+        raise InputError("An ONNX file holds one network, but this model has several folds or stages.")
     file = to_onnx(model.network, ("batch", *_declared_size(model)))
     geometry = model.network.geometry
     settings = {
