@@ -70,7 +70,7 @@ def bench_network(
     else:
         ones = np.ones(output.shape, settings.dtype)
         feeds = {"batch/image": image, "batch/target": ones, "batch/weight": ones, SEED: np.zeros((1,) * 5)}
-        config = Config(loss=("square",), weight_decay=0.05, **options)
+        config = Config(loss=("square",), optimizer="adamw", weight_decay=0.05, **options)
         learner = Learner(Model(network), config, [image.shape, ones.shape, ones.shape], Communicator())
         seconds, program = best_seconds(lambda: _step(learner, feeds), repeats), learner.train_step.program
     program.settings = replace(settings, profile=True)

@@ -97,8 +97,8 @@ class Config(_Table):
             raise InputError("anneal_factor belongs to schedule = 'step'. Set that too, or leave it out.")
         if self.validation and self.holdout not in (None, 0, HOLDOUT):
             raise InputError("Give either validation volumes or a share to hold out, not both.")
-        if self.optimizer == "adamw" and self.momentum == 1:
-            raise InputError("AdamW needs a momentum below 1. Lower it, or leave it out.")
+        if self.optimizer != "sgd" and self.momentum == 1:
+            raise InputError("Muon and AdamW need a momentum below 1. Lower it, or leave it out.")
         if self.loss == ():
             raise InputError("loss is empty. Name a loss, or leave it out.")
         if self.memory is not None:

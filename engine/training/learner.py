@@ -18,11 +18,12 @@ from ..runtime.settings import Settings
 from .batches import ONE, PARTS, Batch, Feeds
 from .config import Config
 from .losses import total_loss
-from .step import SGD, AdamW, TrainStep
+from .step import SGD, AdamW, Muon, TrainStep
 from .strokes import FIRST_STEP, add_pseudo_labels
 
 AVERAGED = 0.02
 """The model averages its weights and statistics over about this share of the steps so far."""
+OPTIMISERS: dict[str, type[SGD | AdamW]] = {"muon": Muon, "adamw": AdamW, "sgd": SGD}
 
 
 class Learner:
@@ -55,10 +56,7 @@ class Learner:
         loss = total_loss(config.loss, built.logits, output, target, weight)
         pace = ops.variable("batch/pace", ONE)
         updates = {name: built.arrays[name] + (new - built.arrays[name]) * pace for name, new in built.updates.items()}
-        decay = config.weight_decay or 0.0
-        optimizer = (
-            SGD(config.momentum, decay) if config.optimizer == "sgd" else AdamW(config.momentum, weight_decay=decay)
-        )
+        optimizer = OPTIMISERS[config.optimizer](config.momentum, weight_decay=config.weight_decay or 0.0)
         settings = Settings(
             config.dtype, config.threads or comm.cores, config.algorithm, config.profile, comm.vector_bytes
         )

@@ -212,10 +212,12 @@ class UnseededOptions(LabelOptions, ReadingOptions, MachineOptions, total=False)
     """'global' and 'patch' are ZNN's weights. Only 'auto' also draws more patches from rare classes."""
     reduction: Annotated[Literal["labelled", "patch"] | None, Option(default="labelled")]
     """The loss is summed, then divided by the number of labelled output voxels, or of all output voxels."""
-    optimizer: Annotated[Literal["adamw", "sgd"] | None, Option("Default: adamw.", None, OPTIMISER, default="adamw")]
+    optimizer: Annotated[
+        Literal["muon", "adamw", "sgd"] | None, Option("Default: muon, or adamw to fine-tune.", None, OPTIMISER)
+    ]
     rate: Annotated[float | None, Option("The peak learning rate.", "R", OPTIMISER, _positive)]
     momentum: Annotated[float | None, Option("Default: 0.9.", "M", OPTIMISER, _share, 0.9)]
-    weight_decay: Annotated[float | None, Option("Default: 0.05 for adamw, 0 for sgd.", "D", OPTIMISER, _not_negative)]
+    weight_decay: Annotated[float | None, Option("Default: 0.05, or 0 for sgd.", "D", OPTIMISER, _not_negative)]
     schedule: Annotated[Literal["decay", "step"] | None, Option(default="decay")]
     """With 'decay', the learning rate warms up and then falls to 0 at the budget's end. With 'step', it is multiplied
     by `anneal_factor` after every `anneal_every` steps."""

@@ -34,7 +34,8 @@ from .patch_size import choose_patch, require_room, window_of
 from .resolution import binned_spacing, choose_resolution
 
 CHOSEN = (
-    "task", "normalize", "offsets", "bin", "stem", "widths", "patch", "batch", "augment", "loss", "rate", "weight_decay"
+    "task", "normalize", "offsets", "bin", "stem", "widths", "patch", "batch", "augment", "loss", "optimizer", "rate",
+    "weight_decay",
 )  # fmt: skip
 """The settings that are chosen here unless they are given."""
 DEFAULT_MINUTES = 10.0
@@ -199,9 +200,6 @@ def plan_training(
     segmentation = start.segmentation if start and baseline else {}
     if not (baseline and start and start.task) and task.is_sectionwise(seen):
         segmentation = segmentation | {"overlap" if data.spacing[0] < SINGLE_PICTURES else "sections": True}
-    # Trained weights that no replay holds, and layers with no normalisation between them, need gentler steps.
-    rate = 5e-4 if not network.statistics else 2e-3 if data.replayed else 5e-4 if start else 4e-3
-    rate = 0.01 if config.optimizer == "sgd" else rate
     chosen = {
         "task": task.name,
         "normalize": data.rule,
@@ -213,8 +211,7 @@ def plan_training(
         "batch": batch,
         "augment": augment,
         "loss": loss,
-        "rate": config.rate or rate,
-        "weight_decay": 0.05 * (config.optimizer == "adamw") if config.weight_decay is None else config.weight_decay,
+        **_optimiser(data, network),
         "minutes": None if config.steps else minutes,
     }
     choices = earlier or {
@@ -232,6 +229,20 @@ def distillation_weight(data: TrainingData) -> float:
     """Return the weight of the parent's prediction where there is no label. It is 0 unless labels are corrections."""
     # With neither replay nor the full weight, labels of objects alone make all objects swell.
     return data.record.corrections * (0.3 if data.replayed else 1.0)
+
+
+def _optimiser(data: TrainingData, network: Network) -> dict[str, Any]:
+    """Choose the optimiser, its learning rate and its weight decay, unless they are given."""
+    config, is_new = data.config, not (data.parent or data.config.weights)
+    name = config.optimizer or ("muon" if is_new and network.statistics else "adamw")
+    if name == "sgd":
+        rate = 0.01
+    elif not network.statistics or (data.parent and not data.replayed):
+        rate = 5e-4  # Layers with no normalisation between them, and weights that no replay holds, need gentle steps.
+    else:
+        rate = 2e-3 if data.parent else 0.01 if name == "muon" and is_new else 4e-3
+    decay = 0.05 * (name != "sgd") if config.weight_decay is None else config.weight_decay
+    return {"optimizer": name, "rate": config.rate or rate, "weight_decay": decay}
 
 
 def _is_specimen(box: Box) -> bool:

@@ -1,6 +1,6 @@
 """One training step: forward, loss, backward and the optimiser, with all state kept in the engine's layout."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from ..parallel.mpi import Communicator
 from ..runtime.packed import PackedTensors
 from ..runtime.program import Program
 from ..runtime.settings import Settings
+from .orthogonal import Orthogonaliser
 
 Arrays = Mapping[str, np.ndarray]
 Feeds = Mapping[str, np.ndarray | float]
@@ -57,15 +58,36 @@ class AdamW:
     slots = ("first", "second")
 
     def update(self, old: Mapping[str, Node]) -> dict[str, Node]:
-        g = old["gradient"]
-        first = old["first"] * self.beta1 + g * (1 - self.beta1)
-        second = old["second"] * self.beta2 + g * g * (1 - self.beta2)
-        direction = first * _scalar("first bias") / (ops.sqrt(second * _scalar("second bias")) + self.eps)
-        weights = old["weights"] - (direction + old["weights"] * self.weight_decay) * _scalar("rate")
-        return {"first": first, "second": second, "weights": weights}
+        moments = self._moments(old)
+        return moments | self._descend(old["weights"], self._direction(**moments))
 
     def scalars(self, step: int) -> dict[str, float]:
         return {"first bias": 1 / (1 - self.beta1**step), "second bias": 1 / (1 - self.beta2**step)}
+
+    def _moments(self, old: Mapping[str, Node]) -> dict[str, Node]:
+        g = old["gradient"]
+        first = old["first"] * self.beta1 + g * (1 - self.beta1)
+        return {"first": first, "second": old["second"] * self.beta2 + g * g * (1 - self.beta2)}
+
+    def _direction(self, first: Node, second: Node) -> Node:
+        return first * _scalar("first bias") / (ops.sqrt(second * _scalar("second bias")) + self.eps)
+
+    def _descend(self, weights: Node, direction: Node) -> dict[str, Node]:
+        return {"weights": weights - (direction + weights * self.weight_decay) * _scalar("rate")}
+
+
+@dataclass(frozen=True)
+class Muon(AdamW):
+    """AdamW with Nesterov's momentum, whose direction is orthogonalised for each convolution (see `orthogonal.py`)."""
+
+    def direct(self, old: Mapping[str, Node]) -> dict[str, Node]:
+        """Return the new moments, and as "gradient" the direction that is to be orthogonalised before `update`."""
+        moments = self._moments(old)
+        ahead = self._moments({**old, **moments})["first"]
+        return moments | {"gradient": self._direction(ahead, moments["second"])}
+
+    def update(self, old: Mapping[str, Node]) -> dict[str, Node]:
+        return self._descend(old["weights"], old["gradient"])
 
 
 class TrainStep:
@@ -115,7 +137,14 @@ class TrainStep:
         old = {name: ops.variable(name, array.shape) for name, array in flat.items()}
         new = self.optimizer.update(old)
         new["average"] = new["weights"] + (old["average"] - new["weights"]) * _scalar("decay")
-        self._update = Program(new, self.settings, flat, {name: flat[name] for name in new})
+
+        def in_place(nodes: Mapping[str, Node]) -> Callable[[Feeds], object]:
+            return Program(nodes, self.settings, flat, {name: flat[name] for name in nodes}).run
+
+        self._stages = [in_place(new)]
+        if isinstance(self.optimizer, Muon):
+            orthogonalise = Orthogonaliser(self._gradient.values(), self.settings.cores)
+            self._stages[:0] = in_place(self.optimizer.direct(old)), lambda _: orthogonalise()
 
     def step(
         self, batches: Iterable[Feeds], rate: float, average: float = 0.0, comm: Communicator | None = None
@@ -144,7 +173,8 @@ class TrainStep:
                     for array in summed:
                         array /= len(losses)
             self.steps += 1
-            self._update.run({"rate": rate, "decay": average, **self.optimizer.scalars(self.steps)})
+            for stage in self._stages:
+                stage({"rate": rate, "decay": average, **self.optimizer.scalars(self.steps)})
             self._running.flat[...] = self._next.flat
         return loss
 
