@@ -6,7 +6,6 @@ python torch_compile.py cellpose VOLUME MODEL    Cellpose 3's eval on a volume's
 """
 
 import argparse
-import copy
 import time
 from functools import partial
 
@@ -48,8 +47,6 @@ def unets(args):
         network, patch = make().eval(), torch.randn(1, 1, *[args.patch] * 3)
         compiled = torch.compile(network, backend="znn")
         report(*compare(name, partial(network, patch), partial(compiled, patch), args))
-        network = copy.deepcopy(network).to(memory_format=torch.channels_last_3d)
-        compare("  against channels-last", partial(network, patch), partial(compiled, patch), args)
 
 
 def monai(args):

@@ -5,7 +5,7 @@ No timing enters the choice, so the same CPU type and thread count always round 
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from math import ceil, log2, prod
 
@@ -26,6 +26,7 @@ WINOGRAD_SIZES: dict[int, list[tuple[int, ...]]] = {
     2: [(3, 3), (4, 4), (5, 5), (6, 6), (8, 8), (6, 10)],
     3: [(3, 3, 3), (4, 4, 4), (5, 5, 5), (4, 6, 6), (6, 6, 6), (6, 8, 8)],
 }
+_PRECISE_POINTS = 6  # The most on an axis, under `Settings.precise`.
 DIRECT_TILES = (
     (1, 1, 8),
     (1, 1, 32),
@@ -39,10 +40,11 @@ DIRECT_TILES = (
 )
 
 
-def _winograd_tiles(problem: Problem) -> Iterator[tuple[int, ...]]:
+def _winograd_tiles(problem: Problem, precise: bool) -> Iterator[tuple[int, ...]]:
     overlaps = list(map(overlap, problem.patterns))
     active = list(filter(None, overlaps))
-    for sizes in map(iter, WINOGRAD_SIZES[len(active)] + [(8, 10)] * (len(active) == 2 and min(active) > 2)):
+    known = WINOGRAD_SIZES[len(active)] + [(8, 10)] * (len(active) == 2 and min(active) > 2)
+    for sizes in (iter(each) for each in known if not precise or max(each, default=0) <= _PRECISE_POINTS):
         yield tuple(max(next(sizes) - extra, 1) if extra else 1 for extra in overlaps)
 
 
@@ -77,10 +79,12 @@ def blocks(one: Schedule) -> Iterator[Schedule]:
             yield replace(one, block=block, shared=shared)
 
 
-def candidates(problem: Problem, vectors: Vectors, threads: int, algorithm: str) -> Iterator[Schedule]:
+def candidates(
+    problem: Problem, vectors: Vectors, threads: int, algorithm: str, precise: bool = False
+) -> Iterator[Schedule]:
     """Yield the schedules of one algorithm that are worth pricing."""
-    options = {"direct": _direct_tiles, "winograd": _winograd_tiles, "fft": _fft_tiles}[algorithm]
-    for tile_size in dict.fromkeys(options(problem)):
+    options = {"direct": _direct_tiles, "winograd": partial(_winograd_tiles, precise=precise), "fft": _fft_tiles}
+    for tile_size in dict.fromkeys(options[algorithm](problem)):
         one = Schedule(problem, vectors, threads, algorithm, tile_size)
         yield from [one] if one.direct else blocks(one)
 
@@ -200,20 +204,24 @@ def _cheapest(schedules: Iterable[Schedule]) -> Schedule:
 
 
 @lru_cache(4096)
-def _usual(layer: Problem, vectors: Vectors, algorithm: str | None) -> Schedule:
+def _usual(layer: Problem, vectors: Vectors, algorithm: str | None, precise: bool) -> Schedule:
     names = [algorithm] if algorithm else ALGORITHMS[: 1 + (max(layer.taps) > 1) + (max(layer.taps) > 3)]
-    found = [schedule for name in names for schedule in candidates(layer, vectors, _USUAL_THREADS, name)]
-    return _cheapest(found) if found else _usual(layer, vectors, "winograd")
+    found = [schedule for name in names for schedule in candidates(layer, vectors, _USUAL_THREADS, name, precise)]
+    return _cheapest(found) if found else _usual(layer, vectors, "winograd", precise)
 
 
-def usual(problem: Problem, vectors: Vectors, algorithm: str | None = None) -> Schedule:
+def usual(problem: Problem, vectors: Vectors, algorithm: str | None = None, precise: bool = False) -> Schedule:
     """Return the cheapest schedule for a layer at a usual size. Forcing FFT on a strided one gives Winograd."""
     stencils = tuple(replace(s, dilation=s.dilation // s.spacing, before=0) for s in problem.stencils)
     sides = _USUAL_CUBE if problem.taps[0] > 1 else _USUAL_PLANE
-    return _usual(replace(problem, stencils=stencils, out=(1, problem.out[1], *sides)), vectors, algorithm)
+    return _usual(replace(problem, stencils=stencils, out=(1, problem.out[1], *sides)), vectors, algorithm, precise)
 
 
 @lru_cache(4096)
-def choose(problem: Problem, vectors: Vectors, threads: int, algorithm: str | None = None) -> Schedule:
+def choose(
+    problem: Problem, vectors: Vectors, threads: int, algorithm: str | None = None, precise: bool = False
+) -> Schedule:
     """Return the cheapest schedule with the layer's usual algorithm, so that no size changes which code is compiled."""
-    return _cheapest(candidates(problem, vectors, threads, usual(problem, vectors, algorithm).algorithm))
+    return _cheapest(
+        candidates(problem, vectors, threads, usual(problem, vectors, algorithm, precise).algorithm, precise)
+    )

@@ -89,9 +89,10 @@ class StaticPlan:
         """Return the output planes in a slab: enough to be worth a step, and to fill a layer of usual tiles."""
         depth, planes = self.outputs[0].shape[2], len(self.regions[self.outputs[0]][2])
         least, grain = max(THINNEST_SLAB, planes * SMALLEST_SLAB // self.unsliced_bytes), 1
+        settings = self.program.settings
         for group, node in self._convolutions.items():
             problem, scale = self.problem(group, group.region), depth / node.shape[2]
-            usual = costs.usual(problem, self.vectors, self.program.settings.algorithm)
+            usual = costs.usual(problem, self.vectors, settings.algorithm, settings.precise)
             planes = 1 if usual.direct else usual.output_tile[0] * problem.stencils[0].spacing
             least, grain = max(least, planes * round(scale)), max(grain, round(scale))
         return rounded(least, grain)
@@ -110,11 +111,11 @@ class StaticPlan:
     @cached_property
     def schedules(self) -> dict[FusedGroup, Schedule]:
         """The schedule of each convolution, chosen for its thickest step."""
-        program, chosen = self.program, {}
+        settings, threads, chosen = self.program.settings, self.program.threads, {}
         for group in self._convolutions:
             region = max((step.regions[group] for step in self.steps if group in step.regions), key=lambda r: len(r[2]))
             chosen[group] = costs.choose(
-                self.problem(group, region), self.vectors, program.threads, program.settings.algorithm
+                self.problem(group, region), self.vectors, threads, settings.algorithm, settings.precise
             )
         return chosen
 

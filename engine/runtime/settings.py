@@ -18,6 +18,7 @@ class Settings:
     profile: bool = False
     vector_bytes: int | None = None  # None is this CPU's. LLVM emulates the others.
     unsliced: int = 400 << 20  # Bytes of tensors, beyond which a plan runs a few planes at a time.
+    precise: bool = False  # Whether to forgo the largest Winograd tiles, which are the fastest but round the most.
 
     def __post_init__(self) -> None:
         for value, known in ((self.dtype, ("float32", "float64")), (self.algorithm, ALGORITHMS)):

@@ -23,7 +23,7 @@ _SIZES_KEPT = 8  # The input sizes for which one graph keeps its programs.
 def compile_graph(traced: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
     """Return a function that gives a graph's outputs, and runs its convolutions and their neighbours in znn."""
     if not any(node.target in CONVOLUTIONS for node in traced.graph.nodes):
-        log.info("PyTorch runs a graph that has no convolution.")
+        log.info("PyTorch runs a graph in which znn finds no convolution.")
     elif obstacle := next(filter(_hides_meaning, traced.graph.nodes), None):
         log.warning("znn leaves a graph to PyTorch, because it calls %s.", name_of(obstacle))
     else:

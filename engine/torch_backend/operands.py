@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 from torch import fx
@@ -46,7 +47,7 @@ class Operand:
 
     def per_channel(self) -> Node:
         """Return a vector as one number for each channel."""
-        return self._shaped((1, *(self.shape or (1,)), 1, 1, 1))
+        return self._shaped((1, prod(self.shape), 1, 1, 1))
 
     def kernel(self) -> Node:
         """Return the weights of a convolution or a linear layer, with the input's channels first."""

@@ -5,7 +5,6 @@ it returns only tensors with memory of their own. PyTorch takes any views of tho
 memory exactly when they would without znn.
 """
 
-import inspect
 import operator
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -37,12 +36,17 @@ def is_weight(node: fx.Node) -> bool:
     return "_dynamo_static_input_type" in node.meta.get("tensor_dict", ())
 
 
+def _results(node: fx.Node) -> list[Any]:
+    """Return the example of each of a node's results."""
+    value = example(node)
+    return list(value) if isinstance(value, tuple | list) else [value]
+
+
 def _aliased(node: fx.Node) -> fx.Node | None:
     """Return the input whose memory a node's result shares, as a view or as the very same tensor."""
 
     def storages(each: fx.Node) -> list[int]:
-        values = example(each) if isinstance(example(each), tuple) else [example(each)]
-        return [id(x.untyped_storage()) for x in values if type(x) is FakeTensor and x.layout == torch.strided]
+        return [id(x.untyped_storage()) for x in _results(each) if type(x) is FakeTensor and x.layout == torch.strided]
 
     return next((x for x in node.all_input_nodes if set(storages(x)) & set(storages(node))), None)
 
@@ -109,7 +113,7 @@ class Partition:
     def _run_early(self, node: fx.Node) -> bool:
         """Let PyTorch take a view, or work on weights alone, ahead of the open segment. Tell whether it does."""
         tensors = [x for x in node.all_input_nodes if x not in self._numbers]
-        changes_nothing = example(node) is not None and all(example(node) is not example(x) for x in tensors)
+        changes_nothing = all(y is not None and y is not example(x) for y in _results(node) for x in tensors)
         on_weights, is_view = bool(tensors) and self._weights.issuperset(tensors), _aliased(node) is not None
         if not (changes_nothing and (on_weights or is_view) and self._open.keys().isdisjoint(tensors)):
             return False
@@ -122,16 +126,14 @@ class Partition:
 
     def _add(self, node: fx.Node) -> None:
         """Make a node part of the open segment, or raise `Unsupported`."""
-        rule, wanted = rule_for(node), example(node)
-        results = wanted if isinstance(wanted, tuple) else (wanted,)
+        rule, results = rule_for(node), _results(node)
         self._check_types(results, [example(x) for x in node.all_input_nodes if x not in self._numbers])
         args, kwargs = fx.map_arg((node.args, node.kwargs), self._argument)
         kwargs = {_NUMPY_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
         try:
-            inspect.signature(rule).bind(*args, **kwargs)
-        except TypeError as error:
-            raise Unsupported(f"it {error}") from error
-        value = rule(*args, **kwargs)
+            value = rule(*args, **kwargs)
+        except TypeError as error:  # A keyword that the rule lacks, or a tensor where it takes a number.
+            raise Unsupported("not all of its arguments are supported") from error
         is_input = isinstance(value, Operand)
         shared = value.source if is_input else _aliased(node)
         if shared is not None and shared not in self._open:
@@ -144,7 +146,7 @@ class Partition:
             raise Unsupported("it moves values between the batch, the channels and space")
         if shared is None:
             self._open[node], self._made[node] = node, value
-        elif not is_input and wanted is not example(shared):
+        elif not is_input and example(node) is not example(shared):
             self._open[node], self._made[node], self._views[node] = node, value, self._open[shared]
         else:
             self._update(self._open[shared], made[0])
@@ -156,7 +158,7 @@ class Partition:
             raise Unsupported("it works in place on memory that two tensors share")
         self._made[tensor] = value
 
-    def _check_types(self, results: tuple[Any, ...], inputs: list[Any]) -> None:
+    def _check_types(self, results: list[Any], inputs: list[Any]) -> None:
         tensors = [*results, *(x for x in inputs if not isinstance(x, tuple))]
         if not all(isinstance(x, FakeTensor) and x.is_cpu and x.layout == torch.strided for x in tensors):
             raise Unsupported("only plain tensors on the CPU are supported")

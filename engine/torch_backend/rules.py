@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
+from math import inf, isfinite
 from typing import Any
 
 import torch
@@ -38,14 +39,14 @@ def _binary(function: Callable[[Any, Any], Node]) -> Rule:
     return rule
 
 
-def _numbers(*values: Any) -> list[float]:
-    if not all(isinstance(value, int | float) for value in values):
-        raise Unsupported("a tensor stands where only a number is supported")
-    return list(values)
+def _power(input: Operand, exponent: float) -> Node:
+    if not isinstance(exponent, int | float) or not isfinite(exponent):
+        raise Unsupported("its exponent is not a plain number")
+    return input.node**exponent
 
 
 def _clamp(input: Operand, min: float | None = None, max: float | None = None) -> Node:
-    return ops.clip(input.node, *_numbers(-torch.inf if min is None else min, torch.inf if max is None else max))
+    return ops.clip(input.node, -inf if min is None else min, inf if max is None else max)
 
 
 def _hard_sigmoid(x: Node) -> Node:
@@ -141,7 +142,7 @@ _BY_NAME: dict[str, Rule] = {
     **dict.fromkeys(("div", "truediv"), _binary(operator.truediv)),
     "maximum": _binary(ops.maximum),
     "minimum": _binary(lambda a, b: -ops.maximum(-a, -b)),
-    "pow": lambda input, exponent: input.node ** _numbers(exponent)[0],
+    "pow": _power,
     "neg": _unary(operator.neg),
     "abs": _unary(ops.absolute),
     "square": _unary(lambda x: x * x),

@@ -1,5 +1,6 @@
 """Running a segment of PyTorch's graph on znn's engine."""
 
+import ctypes
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,18 @@ from ..runtime.program import Program
 from ..runtime.settings import Settings
 from .cache import ModelCache
 from .operands import TorchInput
+
+_OPENMP = ctypes.CDLL(torch._C.__file__)  # A search for a symbol covers the libraries that this one loads.
+_PAUSE_SOFT = 1
+
+
+def _rest_pytorchs_threads() -> None:
+    """Stop this thread's OpenMP workers, which would spin on our cores for some 10 ms after PyTorch's last operation.
+
+    OpenMP starts them again when they are next needed. Its versions before 5.0 lack the call.
+    """
+    if pause := getattr(_OPENMP, "omp_pause_resource_all", None):
+        pause(_PAUSE_SOFT)
 
 
 class SegmentOutput(NamedTuple):
@@ -44,7 +57,8 @@ class Segment(torch.nn.Module):
             weight = self._inputs[name]
             if (held := cache.constant((self._name, name), arrays[weight.source], weight.arrange)) is not None:
                 constants[name] = held
-        settings = Settings(self._dtype, min(torch.get_num_threads(), self._cores))
+        settings = Settings(self._dtype, min(torch.get_num_threads(), self._cores), precise=True)
+        _rest_pytorchs_threads()
         key = settings, [(name, id(array)) for name, array in constants.items()]  # The program keeps them alive.
         if self not in cache.programs or cache.programs[self][0] != key:
             cache.programs.pop(self, None)

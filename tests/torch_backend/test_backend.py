@@ -122,6 +122,14 @@ def test_what_znn_lacks_stays_with_pytorch_and_is_logged(runs, caplog):
     assert "1 scaled_dot_product_attention: znn lacks it" in caplog.text
 
 
+def test_unsupported_arguments_stay_with_pytorch(runs):
+    def unusual(y):
+        return 2**y, y.clamp(min=y.mean(1, True)), torch.add(y, y, alpha=2), F.pad(y, (1, 1), value=3), y.softmax(-1)
+
+    agrees(Net(unusual))
+    assert len(runs) == 1
+
+
 @torch.no_grad()
 def test_changed_weights_are_seen_however_they_change(runs):
     net, x = Net(), volume()
@@ -276,3 +284,14 @@ def test_cellpose_is_taken_out_of_mkldnn(caplog):
     for _ in range(2):
         close(core._forward(fast, x), wanted)
     assert caplog.messages == ["znn runs 11 of 11 convolutions."]
+
+
+def test_no_winograd_tile_is_chosen_that_rounds_too_much(runs):
+    from znn.engine import ops
+    from znn.engine.runtime.program import Program
+
+    agrees(Net())
+    layer = ops.conv(ops.variable("x", (1, 32, 64, 64, 64)), ops.variable("w", (32, 32, 3, 3, 3)))
+    (schedule,) = Program({"y": layer}, runs[0].settings).whole.schedules.values()
+    assert schedule.algorithm == "winograd"
+    assert max(schedule.input_tile) <= 6
