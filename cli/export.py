@@ -1,23 +1,25 @@
-"""`znn export`: write a model as ONNX."""
+"""`znn export`: write a model as ONNX, or as a bioimage.io package."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ..engine.base.shared_options import Overwrite
+from ..engine.commands.export_options import PackageOptions
 from .options import with_options
 
 
-@with_options()
+@with_options(PackageOptions)
 def export(
     model: Annotated[
         str, typer.Argument(metavar="MODEL", help="A run folder, model.h5, .onnx file or ZNN checkpoint.")
     ],
-    out: Annotated[Path, typer.Argument(metavar="OUT", help="The .onnx file to write.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="The .onnx file, or the .zip of a bioimage.io package.")],
     overwrite: Overwrite = False,
+    **options: Any,
 ) -> None:
-    """Write a model as ONNX, to run it on a GPU or in another tool."""
-    from ..engine.networks.formats.onnx import exporter
+    """Write a model as ONNX or a bioimage.io package, to run it on a GPU or in another tool."""
+    from ..engine.commands import export as exporting
 
-    exporter.export(model, out, overwrite)
+    exporting.export(model, out, overwrite, **options)

@@ -26,7 +26,7 @@ class Archive:
         self.path, self._file = path, file
         self.sizes = {member.filename: member.file_size for member in file.infolist() if not member.is_dir()}
         for member in file.infolist():
-            _check_name(member.filename, path)
+            check_name(member.filename, path)
             # Python cannot bound what the other methods unpack in one step.
             if member.flag_bits & _ENCRYPTED or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise InputError(f"{path} is encrypted, or packed by an unusual method. Pack it again as a plain zip.")
@@ -64,7 +64,7 @@ def open_archive(path: Path) -> Iterator[Archive]:
 
 def inside(folder: Path, name: str) -> Path:
     """Return `folder / name`, unless that name or a link on its way leads out of the folder. It need not exist."""
-    _check_name(name, folder)
+    check_name(name, folder)
     path, root = folder / name, folder.resolve()
     # A download from Hugging Face is a folder of links into the `blobs` beside its `snapshots`.
     roots = [root, *(each.with_name("blobs") for each in root.parents if each.name == "snapshots")]
@@ -87,7 +87,8 @@ class _BoundedFile(BufferedReader):
         return super().read(size)
 
 
-def _check_name(name: str, owner: Path) -> None:
+def check_name(name: str, owner: Path | str) -> None:
+    """Refuse a name that is absolute or goes up a folder. `owner` is for the message."""
     parsed = PureWindowsPath(name)  # It splits at both kinds of slash, and knows drives.
     if parsed.anchor or ".." in parsed.parts or "\0" in name:
         raise InputError(f"{owner} names the path {name[:200]!r}, which leads out of it. Give another model.")

@@ -4,16 +4,33 @@ Each kind is one frozen dataclass, which `Step` registers by its `type`. `engine
 block. A new step of arithmetic is one more subclass of `ArithmeticStep`, and needs nothing there.
 """
 
-from .arithmetic import ArithmeticStep, Clip, Measured, NanToZero, Scale, ScaleRange, Sigmoid, Softmax, Standardize
+from .arithmetic import (
+    ArithmeticStep,
+    Clip,
+    ClipPercentiles,
+    Measured,
+    NanToZero,
+    Scale,
+    ScaleRange,
+    Sigmoid,
+    Softmax,
+    Standardize,
+)
 from .base import Step
+from .casting import Binarize, Cast
 from .labels import AppendLabels, ToLabels
+from .referenced import ClipPercentilesByInput, ScaleRangeByInput, ScaleToInput, StandardizeByInput
 from .spatial import CropToNonzero, Reorient, Resample, ResampleBack
 from .window import SlidingWindow
 
 __all__ = [
     "AppendLabels",
     "ArithmeticStep",
+    "Binarize",
+    "Cast",
     "Clip",
+    "ClipPercentiles",
+    "ClipPercentilesByInput",
     "CropToNonzero",
     "Measured",
     "NanToZero",
@@ -22,10 +39,13 @@ __all__ = [
     "ResampleBack",
     "Scale",
     "ScaleRange",
+    "ScaleRangeByInput",
+    "ScaleToInput",
     "Sigmoid",
     "SlidingWindow",
     "Softmax",
     "Standardize",
+    "StandardizeByInput",
     "Step",
     "ToLabels",
 ]

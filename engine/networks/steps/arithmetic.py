@@ -1,6 +1,7 @@
 """Steps that compute each voxel from its own values, and perhaps from statistics of the whole volume."""
 
 from dataclasses import dataclass, fields
+from math import ceil
 from typing import Annotated, Literal, Protocol
 
 import numpy as np
@@ -23,6 +24,12 @@ class Measured(Protocol):
 
     def percentile(self, percent: float, over: Pooled) -> np.ndarray:
         """Return what `numpy.percentile` would."""
+
+    def count(self, over: Pooled) -> int:
+        """Return the number of values from which each statistic is taken."""
+
+    def of_input(self, channels: range) -> "Measured":
+        """Return the same for some channels of the model's input, before any step."""
 
     def mask(self) -> np.ndarray:
         """Return the block's part of the mask that `CropToNonzero` found. It is all True without that step."""
@@ -76,6 +83,29 @@ class Clip(ArithmeticStep):
     def apply(self, voxels: np.ndarray, measured: Measured) -> np.ndarray:
         low, high = -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
         return voxels.clip(by_channel(low, voxels), by_channel(high, voxels))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClipPercentiles(ArithmeticStep):
+    """Limits the values to the volume's own at two percentiles, which are found by NumPy's `method`."""
+
+    type = "clip_percentiles"
+    low_percentile: Percent | None = None
+    high_percentile: Percent | None = None
+    over: Pooled = "zyx"
+    method: Literal["linear", "inverted_cdf"] = "linear"
+
+    def apply(self, voxels: np.ndarray, measured: Measured) -> np.ndarray:
+        for percent, limit in (self.low_percentile, np.maximum), (self.high_percentile, np.minimum):
+            if percent is not None:
+                voxels = limit(voxels, by_channel(self._value_at(percent, measured), voxels))
+        return voxels
+
+    def _value_at(self, percent: float, measured: Measured) -> np.ndarray:
+        if self.method == "inverted_cdf":  # The linear percentile that falls exactly on the value of this rank.
+            count = measured.count(self.over)
+            percent = 100 * max(ceil(percent / 100 * count) - 1, 0) / max(count - 1, 1)
+        return measured.percentile(percent, self.over)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -34,6 +34,17 @@ def export(model: ModelSource, out: PathName, overwrite: bool = False) -> Path:
     if not isinstance(model, Model) and out.exists() and exists(source := expanduser(model)) and out.samefile(source):
         raise InputError(f"{out} is the model itself. Choose another name for the output.")
     model = load_model(model)
+    content = onnx_content(model)
+    if out.exists() and not overwrite and out.read_bytes() != content:
+        raise InputError(f"{out} exists. Choose another name, or pass --overwrite.")
+    write_atomically(out, content)
+    rule = f"by the rule '{model.normalize}'" if model.normalize else "as in training (the model does not say how)"
+    log.info("Wrote %s. Normalise its input %s.", out, rule)
+    return out
+
+
+def onnx_content(model: Model) -> bytes:
+    """Return the ONNX file of a model's network, with the model's settings as its metadata."""
     if model.folds or model.previous:
         raise InputError("An ONNX file holds one network, but this model has several folds or stages.")
     file = to_onnx(model.network, ("batch", *_declared_size(model)))
@@ -46,13 +57,7 @@ def export(model: ModelSource, out: PathName, overwrite: bool = False) -> Path:
         "input_step": ",".join(map(str, geometry.stride)),
     }
     helper.set_model_props(file, {key: value for key, value in settings.items() if value})
-    content = file.SerializeToString()
-    if out.exists() and not overwrite and out.read_bytes() != content:
-        raise InputError(f"{out} exists. Choose another name, or pass --overwrite.")
-    write_atomically(out, content)
-    rule = f"by the rule '{model.normalize}'" if model.normalize else "as in training (the model does not say how)"
-    log.info("Wrote %s. Normalise its input %s.", out, rule)
-    return out
+    return file.SerializeToString()
 
 
 def _shareable(model: Model) -> Model:

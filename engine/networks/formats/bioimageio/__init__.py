@@ -1,0 +1,1 @@
+"""Models to and from bioimage.io packages, the format of the BioImage Model Zoo."""
