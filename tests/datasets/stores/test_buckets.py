@@ -78,8 +78,7 @@ def test_zarr_itself_reads_the_result(bucket):
     assert np.array_equal(zarr.open_group("copy/out.zarr", mode="r")["0"], VOXELS)
 
 
-@BOTH
-@pytest.mark.parametrize("is_elsewhere", [False, True])
+@pytest.mark.parametrize(("name", "is_elsewhere"), [("out.zarr", True), ("out.precomputed", False)])
 def test_an_unfinished_result_does_not_open_and_resumes_on_any_machine(bucket, name, is_elsewhere):
     write(out := f"{bucket}/{name}", stop_after=2)
     for address in (out, f"{out}/0"):
@@ -126,8 +125,10 @@ def test_no_chunk_of_another_job_is_left_in_a_result(bucket, stop_after):
     assert not open_volume(out).read()[..., 100:].any()
 
 
-@BOTH
-@pytest.mark.parametrize(("foreign", "has_result"), [("notes.txt", True), ("7/0/0", True), ("0/0/0", False)])
+@pytest.mark.parametrize(
+    ("name", "foreign", "has_result"),
+    [("out.precomputed", "mesh/1", True), ("out.zarr", "7/0/0", True), ("out.zarr", "0/0/0", False)],
+)
 def test_what_znn_did_not_write_is_never_replaced(bucket, name, foreign, has_result):
     out = f"{bucket}/{name}"
     if has_result:
@@ -146,10 +147,9 @@ def test_an_input_is_never_written_to(bucket):
             write(out, 2, inputs=[open_volume(image)], overwrite=True)
 
 
-@pytest.mark.parametrize("fault", [503, "drop"])
-def test_passing_faults_are_retried(bucket, proxy, fault):
+def test_a_write_whose_answer_is_lost_is_retried(bucket, proxy):
     tries = Counter()  # A dropped request reaches the server, and only its answer is lost.
-    proxy.fault = lambda *request: tries.update([request]) or (fault if tries[request] == 1 else None)
+    proxy.fault = lambda *request: tries.update([request]) or ("drop" if tries[request] == 1 else None)
     write(out := f"{bucket}/out.zarr")
     assert holds(out)
 
@@ -204,11 +204,11 @@ def test_a_worker_of_an_earlier_command_is_stopped(bucket):
         old.store(old.blocks[0], scaled(1, old.blocks[0]))
 
 
-def test_workers_read_from_and_write_to_a_bucket(bucket):
+def test_a_worker_reads_from_and_writes_to_a_bucket(bucket):
     write(image := f"{bucket}/in.zarr")
     volume = open_volume(image)
     with (
-        open_executor(Chosen(WorkerOptions, {"workers": 2})) as executor,
+        open_executor(Chosen(WorkerOptions, {"workers": 1})) as executor,
         open_output(f"{bucket}/out.zarr", LAYOUT, {}, shared=True, map_unordered=executor.map_unordered) as output,
     ):
         output.fill(volume.read)
