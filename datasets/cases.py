@@ -63,7 +63,7 @@ def open_case(
     As in nnU-Net, the files are joined voxel by voxel, and the first one's geometry counts.
     """
     path, dataset = split_address(source) if isinstance(source, str | PathLike) else (None, None)
-    if not (path and case_name(path)):
+    if not (isinstance(path, Path) and case_name(path)):
         return opener(source, axes, voxel_size, channels, expected)
     volumes = [opener(source, axes, voxel_size, None, expected)]
     while expected is None or sum(volume.shape[0] for volume in volumes) < expected:
