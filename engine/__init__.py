@@ -18,7 +18,7 @@ _HOMES = {
     "predict": ".inference.api",
     "predict_many": ".inference.api",
     "Predictor": ".inference.predictor",
-    "export": ".networks.formats.onnx.exporter",
+    "export": ".commands.export",
     "load_model": ".networks.loading",
     "load_network": ".networks.loading",
     "Model": ".networks.model",
@@ -36,6 +36,7 @@ if TYPE_CHECKING:  # The same names, for type checkers and editors.
     from .benchmarks.suite.api import bench_suite as bench_suite
     from .checking.api import gradcheck as gradcheck
     from .commands.evaluate import evaluate as evaluate
+    from .commands.export import export as export
     from .commands.info import describe as describe
     from .commands.measure import measure as measure
     from .commands.segment import segment as segment
@@ -45,7 +46,6 @@ if TYPE_CHECKING:  # The same names, for type checkers and editors.
     from .inference.api import predict as predict
     from .inference.api import predict_many as predict_many
     from .inference.predictor import Predictor as Predictor
-    from .networks.formats.onnx.exporter import export as export
     from .networks.loading import load_model as load_model
     from .networks.loading import load_network as load_network
     from .networks.model import Model as Model
