@@ -12,6 +12,7 @@ import h5py
 
 from ...errors import InputError
 from ..checked_hdf5 import read_hdf5
+from .bioimageio.files import is_package
 from .nnunet.layout import is_results
 from .original.layout import is_checkpoint
 
@@ -68,6 +69,7 @@ FORMATS = [  # The first that claims a path reads it.
     NetworkFormat("onnx.importer:read_model", _ends_in(".onnx")),
     NetworkFormat("toml:read", _ends_in(".toml"), is_trained=False),
     NetworkFormat("original.text:read", _ends_in(".znn"), is_trained=False),
+    NetworkFormat("bioimageio.reader:read_package", is_package),
     NNUNET,
     MODEL_FILE,
     NetworkFormat("original.checkpoint:read_checkpoint", is_checkpoint),
