@@ -42,8 +42,8 @@ def infer(
     if model and model.suffix.lower() == ".cfg" and not config:
         config, model = model, None
     if config and not model and not volumes:
-        if dry_run or options.keys() & {"roi", "mask", "workers", "scheduler", "slurm"}:
-            raise typer.BadParameter("--roi, --mask, --dry-run and workers need the form znn infer MODEL VOL OUT.")
+        if dry_run or options.keys() & {"roi", "mask", "labels", "workers", "scheduler", "slurm"}:
+            raise typer.BadParameter("--roi, --mask, --labels, --dry-run and workers need znn infer MODEL VOL OUT.")
         from ..engine.legacy.api import forward
 
         forward(config, net=net, samples=samples, **options)

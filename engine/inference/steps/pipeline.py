@@ -85,7 +85,7 @@ class Pipeline:
         if self.model.before:
             scan.image.fetch(Box.of((1, 1, 1)))
             zoom = np.divide(scan.grids[1].shape, scan.grids[0].shape) if scan.grids else np.ones(3)
-            block = np.ceil(_SIDE * np.minimum(zoom, 1))
+            block = np.ceil(_SIDE * np.minimum(zoom, 1)).tolist()
             image = replace(image, fetch=lambda box: assembled(scan.image, box, block, scan.threads))
         return image if grid == image.box.shape else Rescaled(image.box.shape, grid).of(image)
 
