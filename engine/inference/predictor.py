@@ -17,6 +17,7 @@ from ..base.shared_options import PathName, VolumeLike
 from ..errors import InputError
 from ..parallel import open_executor
 from ..parallel.forecast import Forecast
+from .declared_axes import declared_axes
 from .forecast import forecast_job
 from .job import InferenceJob
 from .matching import check_volume
@@ -128,7 +129,8 @@ class Predictor:
         first = self._models.models[0]
         expected = None if options.channels else first.image_channels
         opener = open_case if takes_cases(first) else open_volume
-        volume = opener(source, options.axes, options.voxel_size, options.channels, expected)
+        axes = options.axes or declared_axes(first, source)
+        volume = opener(source, axes, options.voxel_size, options.channels, expected)
         for model in self._models.models:
             check_volume(model, volume, options)
         return volume

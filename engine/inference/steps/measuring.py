@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from ....datasets.selection import bounds
 from ....datasets.volume import Volume
 from ...base.pool import prefetch
 from ...base.progress import advance
+from ...errors import InputError
 from ...networks.steps.arithmetic import Pooled
+from .stages import Voxelwise
 
 _BLOCK = (32, 256, 256)  # It is fixed, since the order of a sum decides its last digits.
 _LONG = 64  # Blocks, from which a pass shows its progress.
@@ -28,6 +31,17 @@ class VolumeStatistics:
     mask: Volume | None
     known: dict[Any, Any]
     threads: int = 1
+    input: Volume | None = None  # The model's input, before any step.
+
+    def of_input(self, channels: range) -> "VolumeStatistics":
+        """Return the statistics of some channels of the input."""
+        assert self.input
+        if channels.stop > self.input.shape[0]:
+            raise InputError(
+                f"A step of the model measures channel {channels[-1]}, which it lacks. Give another model."
+            )
+        chosen = Voxelwise(lambda voxels, _: voxels[channels.start : channels.stop], len(channels)).of(self.input)
+        return VolumeStatistics(chosen, None, self._once(("input", channels), dict), self.threads)
 
     def moments(self, over: Pooled, masked: bool) -> np.ndarray:
         """Return the mean and the standard deviation, as (2, c, z, 1, 1). An axis that is pooled has length 1."""
@@ -125,6 +139,12 @@ class BlockStatistics:
 
     def percentile(self, percent: float, over: Pooled) -> np.ndarray:
         return part_of(self.whole.percentile(percent, over), self.box)
+
+    def count(self, over: Pooled) -> int:
+        return prod(side for axis, side in zip("czyx", self.whole.volume.shape, strict=True) if axis in over)
+
+    def of_input(self, channels: range) -> "BlockStatistics":
+        return BlockStatistics(self.whole.of_input(channels), self.box)
 
     def mask(self) -> np.ndarray:
         return self.whole.mask.fetch(self.box) if self.whole.mask else np.ones(1, bool)

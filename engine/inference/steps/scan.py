@@ -37,9 +37,12 @@ class Scan:
     grids: tuple[SpacedGrid, SpacedGrid] | None = None  # Before and after `Resample`.
     undoing: list[Turned | Uncropped] = field(default_factory=list)  # In the order in which they are to run.
 
+    def __post_init__(self) -> None:
+        self._input = self.image
+
     def take(self, step: Step, known: dict[Any, Any]) -> None:
         """Take a step that comes before the network. `known` keeps what it measures."""
-        statistics = VolumeStatistics(self.image, self.mask, known, self.threads)
+        statistics = VolumeStatistics(self.image, self.mask, known, self.threads, self._input)
         match step:
             case Reorient():
                 if step.anatomical:
@@ -60,7 +63,7 @@ class Scan:
 
     def stage_after(self, step: Step, output: Volume, known: dict[Any, Any]) -> Stage | None:
         """Return the stage, if any is needed, of a step after the network. `output` is what reaches it."""
-        statistics = VolumeStatistics(output, None, known)
+        statistics = VolumeStatistics(output, None, known, input=self._input)
         if isinstance(step, ResampleBack):
             assert self.grids
             own, resampled = self.grids
