@@ -49,7 +49,7 @@ def _from_nifti(volume: Volume, in_mm: bool) -> np.ndarray:
 
     unit = nanometres_in(volume.geometry.nifti.unit if volume.geometry.nifti else "mm")
     sides = volume.geometry.sides / unit
-    if volume.path and volume.path.name.lower().endswith((".nii", ".nii.gz")):
+    if isinstance(volume.path, Path) and volume.path.name.lower().endswith((".nii", ".nii.gz")):
         header: Any = nibabel.load(volume.path).header
         stored = np.abs(header["pixdim"][3:0:-1].astype(float))
         sides = np.where(np.isclose(stored, sides, rtol=1e-6, atol=0), stored, sides)
@@ -58,7 +58,8 @@ def _from_nifti(volume: Volume, in_mm: bool) -> np.ndarray:
 
 def _from_json(volume: Volume) -> Vector:
     """Read `spacing` from the `CASE.json` beside `CASE_0000.tif`. Without that file it is 1, 1, 1."""
-    path: Path | None = volume.path and volume.path.with_name(f"{case_name(volume.path) or volume.path.stem}.json")
+    image = volume.path
+    path = image.with_name(f"{case_name(image) or image.stem}.json") if isinstance(image, Path) else None
     if not (path and path.is_file()):
         lacking = f"There is no {path}" if path else f"No JSON file lies beside {volume.name}"
         log.warning(f"{lacking}, so its spacing is taken as 1,1,1, as nnU-Net does. Give another with --voxel-size.")
