@@ -11,6 +11,7 @@ import nibabel
 import numpy as np
 import tifffile
 import zarr
+from nnunet_folders import Results
 from PIL import Image
 from znn.datasets.synthetic import cells
 from znn.engine import export, load_model, load_network, predict
@@ -147,6 +148,10 @@ def makers(run):
         "scans/*.nii.gz": lambda name: cases("scans/{}.nii.gz", RAW),
         "unet.onnx": lambda name: foreign_onnx(name, run),
         "nnunet.onnx": blended_onnx,
+        "Dataset004_Hippocampus": Results(folds=(0, 1), patch=RAW.shape).write,
+        "imagesTs": lambda name: cases("imagesTs/case{}_0000.nii.gz", RAW),
+        "imagesTr/*_0000.nii.gz": lambda name: cases("imagesTr/{}_0000.nii.gz", RAW),
+        "labelsTr/*.nii.gz": lambda name: cases("labelsTr/{}.nii.gz", (IDS % 3).astype(np.uint8)),
         "N4.znn": znn_network,
         "net_current.h5": znn_checkpoint,
         "data/ISBI-2012-challenge": isbi2012,

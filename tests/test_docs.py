@@ -30,7 +30,7 @@ COMMANDS = typer.main.get_command(app).commands
 PARSED_ONLY = {
     r"^znn .*--(slurm|scheduler)\b": "needs a cluster",
     r"^znn bench\b|^znn gradcheck$": "takes minutes, or needs PyTorch",
-    r"^python examples/(scaling|benchmark/(networks|split))\.py\b": "takes minutes, or needs PyTorch",
+    r"^python examples/(scaling|benchmark/(networks|nnunet|split))\.py\b": "takes minutes, or needs PyTorch",
     r"^(pip install|python3 -m venv)\b": "needs a registry",
     r"^pytest\b": "is this suite",
 }
