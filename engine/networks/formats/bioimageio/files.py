@@ -83,11 +83,8 @@ def open_package(path: Path) -> Iterator[PackageFiles]:
     def size_of(name: str) -> int | None:
         return file.stat().st_size if (file := inside(folder, name)).is_file() else None
 
-    try:
-        description = _description(each.name for each in folder.iterdir()) if path.is_dir() else path.name
-        yield PackageFiles(description, size_of, lambda name: inside(folder, name).read_bytes())
-    except OSError as error:
-        raise InputError(f"It cannot be read: {error.strerror}. Check the path and its permissions.") from error
+    description = _description(each.name for each in folder.iterdir()) if path.is_dir() else path.name
+    yield PackageFiles(description, size_of, lambda name: inside(folder, name).read_bytes())
 
 
 def _description(names: Iterable[str]) -> str:

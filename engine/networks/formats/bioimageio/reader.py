@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 
 from ....base.progress import log
 from ....errors import InputError
-from ...model import MAX_STEPS, Model
+from ...model import Model
 from ...network import MAX_PARAMETERS
 from ...steps import Binarize, Reorient, SlidingWindow, ToLabels
 from ..archive import check_name
@@ -38,6 +38,8 @@ def read_package(path: Path) -> Model:
         with open_package(path) as files:
             data = yamlfile.parse_yaml(files.read(files.description, yamlfile.MAX_BYTES), files.description)
             return _OpenPackage(files, parse_description(data)).model()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check its files and their permissions.") from error
     except InputError as error:
         raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from error
 
@@ -120,8 +122,6 @@ class _OpenPackage:
         before = joined([TensorSteps(x, inputs[x.id], inputs, True, is_old, {}, as_core) for x in entry.inputs])
         outputs = [(entry.outputs[i], port.channels) for i, port in imported.outputs.items()]
         after = joined([TensorSteps(*each, inputs, False, is_old, turn, as_core) for each in outputs])
-        if len(before) + len(after) > MAX_STEPS:
-            raise InputError(f"It is over the limit of {MAX_STEPS} steps. Give another model.")
         z, y, x = map("zyx".index, f"z{space}"[-3:])
         turned = () if (z, y, x) == (0, 1, 2) else (Reorient(order=(z, y, x)),)
         model = replace(imported.model, before=(*before, *turned), after=after, intensities=None, window=None)
