@@ -16,7 +16,7 @@ from ..networks.layers.base import MAX_MIXED_CHANNELS
 from ..networks.layers.convolution import same_padding
 from ..ops import Node
 from ..ops.window import resample
-from .operands import Operand
+from .arguments import Argument
 from .sizes import Unsupported, example
 
 PerAxis = int | Sequence[int]
@@ -28,22 +28,22 @@ def _each(value: Any, axes: int) -> list[Any]:
     return values * axes if len(values) == 1 else values
 
 
-def _zyx(x: Operand, axes: int, value: PerAxis, fill: int = 1) -> Any:
+def _zyx(x: Argument, axes: int, value: PerAxis, fill: int = 1) -> Any:
     """Return a setting for z, y and x, with `fill` for the axes that a 1D or 2D network lacks."""
     if x.rank != axes + 2:
         raise Unsupported("its input has no batch axis")
     return triple(_each(value, axes), fill)
 
 
-def _both_sides(x: Operand, axes: int, padding: PerAxis) -> list[tuple[int, int]]:
+def _both_sides(x: Argument, axes: int, padding: PerAxis) -> list[tuple[int, int]]:
     return [(width, width) for width in _zyx(x, axes, padding, 0)]
 
 
-def _biased(y: Node, bias: Operand | None) -> Node:
+def _biased(y: Node, bias: Argument | None) -> Node:
     return y + bias.per_channel() if bias else y
 
 
-def mixable(x: Operand) -> Node:
+def mixable(x: Argument) -> Node:
     """Return a tensor's node, unless it has too many channels for an op that combines those of a voxel."""
     if x.node.shape[1] > MAX_MIXED_CHANNELS:
         raise Unsupported(f"it combines more than {MAX_MIXED_CHANNELS} channels")
@@ -51,7 +51,7 @@ def mixable(x: Operand) -> Node:
 
 
 def _conv(
-    input: Operand, weight: Operand, bias: Operand | None = None, stride: PerAxis = 1, padding: Any = 0,
+    input: Argument, weight: Argument, bias: Argument | None = None, stride: PerAxis = 1, padding: Any = 0,
     dilation: PerAxis = 1, groups: int = 1,
 ) -> Node:  # fmt: skip
     axes, kernel = weight.rank - 2, weight.kernel()
@@ -62,7 +62,7 @@ def _conv(
 
 
 def _conv_transpose(
-    input: Operand, weight: Operand, bias: Operand | None = None, stride: PerAxis = 1, padding: PerAxis = 0,
+    input: Argument, weight: Argument, bias: Argument | None = None, stride: PerAxis = 1, padding: PerAxis = 0,
     output_padding: PerAxis = 0, groups: int = 1, dilation: PerAxis = 1,
 ) -> Node:  # fmt: skip
     axes, kernel = weight.rank - 2, weight.transposed_kernel(groups)
@@ -71,14 +71,14 @@ def _conv_transpose(
     return _biased(ops.conv_transpose(input.node, kernel, steps, gaps, sides, extra, groups), bias)
 
 
-def _linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Node:
+def _linear(input: Argument, weight: Argument, bias: Argument | None = None) -> Node:
     if (input.rank, weight.rank) != (2, 2):
         raise Unsupported("it is supported only on channels that were pooled over space")
     return _biased(ops.conv(input.node, weight.kernel()), bias)
 
 
 def _max_pool(
-    axes: int, input: Operand, kernel_size: PerAxis, stride: PerAxis | None = None, padding: PerAxis = 0,
+    axes: int, input: Argument, kernel_size: PerAxis, stride: PerAxis | None = None, padding: PerAxis = 0,
     dilation: PerAxis = 1, ceil_mode: bool = False, return_indices: bool = False,
 ) -> Node:  # fmt: skip
     size, steps, gaps = (_zyx(input, axes, each) for each in (kernel_size, stride or kernel_size, dilation))
@@ -86,7 +86,7 @@ def _max_pool(
 
 
 def _average_pool(
-    axes: int, input: Operand, kernel_size: PerAxis, stride: PerAxis | None = None, padding: PerAxis = 0,
+    axes: int, input: Argument, kernel_size: PerAxis, stride: PerAxis | None = None, padding: PerAxis = 0,
     ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None,
 ) -> Node:  # fmt: skip
     if divisor_override:
@@ -98,7 +98,7 @@ def _average_pool(
 
 
 def _adaptive(
-    pool: Callable[..., Node], axes: int, input: Operand, output_size: Any, return_indices: bool = False
+    pool: Callable[..., Node], axes: int, input: Argument, output_size: Any, return_indices: bool = False
 ) -> Node:
     sizes = list(zip(input.shape[-axes:], _each(output_size, axes), strict=True))
     if any(n % (m or n) for n, m in sizes):
@@ -107,7 +107,7 @@ def _adaptive(
 
 
 def _interpolate(
-    input: Operand, size: Any = None, scale_factor: Any = None, mode: str = "nearest",
+    input: Argument, size: Any = None, scale_factor: Any = None, mode: str = "nearest",
     align_corners: bool | None = None, recompute_scale_factor: bool | None = None, antialias: bool = False,
 ) -> Node:  # fmt: skip
     """Resize by asking PyTorch where each output lies, so that its rounding need not be imitated."""
@@ -122,7 +122,7 @@ def _interpolate(
     return resample(input.node, triple(positions, [0]))
 
 
-def _pad(input: Operand, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Node:
+def _pad(input: Argument, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Node:
     pairs = list(zip(pad[::2], pad[1::2], strict=True))  # The last axis comes first.
     if value or any(map(any, pairs[input.rank - 2 :])) or (mode != "constant" and min(pad) < 0):
         raise Unsupported("only space can be padded, with zeros or with the tensor's own values")
@@ -130,13 +130,13 @@ def _pad(input: Operand, pad: Sequence[int], mode: str = "constant", value: floa
     return ops.pad(input.node, triple(pairs[: input.rank - 2][::-1], (0, 0)), modes[mode])
 
 
-def _affine(weight: Operand | None, bias: Operand | None) -> tuple[Node | float, Node | float]:
+def _affine(weight: Argument | None, bias: Argument | None) -> tuple[Node | float, Node | float]:
     return weight.per_channel() if weight else 1.0, bias.per_channel() if bias else 0.0
 
 
 def _batch_norm(
-    input: Operand, running_mean: Operand | None, running_var: Operand | None, weight: Operand | None = None,
-    bias: Operand | None = None, training: bool = False, momentum: float = 0.1, eps: float = 1e-5,
+    input: Argument, running_mean: Argument | None, running_var: Argument | None, weight: Argument | None = None,
+    bias: Argument | None = None, training: bool = False, momentum: float = 0.1, eps: float = 1e-5,
 ) -> Node:  # fmt: skip
     if not (running_mean and running_var):
         return ops.batch_norm(input.node, *_affine(weight, bias), eps)[0]
@@ -147,8 +147,8 @@ def _batch_norm(
 
 
 def _instance_norm(
-    input: Operand, running_mean: Operand | None = None, running_var: Operand | None = None,
-    weight: Operand | None = None, bias: Operand | None = None, use_input_stats: bool = True, momentum: float = 0.1,
+    input: Argument, running_mean: Argument | None = None, running_var: Argument | None = None,
+    weight: Argument | None = None, bias: Argument | None = None, use_input_stats: bool = True, momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Node:  # fmt: skip
     if running_mean:
@@ -157,7 +157,7 @@ def _instance_norm(
 
 
 def _group_norm(
-    input: Operand, num_groups: int, weight: Operand | None = None, bias: Operand | None = None, eps: float = 1e-5
+    input: Argument, num_groups: int, weight: Argument | None = None, bias: Argument | None = None, eps: float = 1e-5
 ) -> Node:
     x = input.node if num_groups == input.shape[1] else mixable(input)
     return ops.group_norm(x, num_groups, *_affine(weight, bias), eps)

@@ -17,8 +17,8 @@ from torch._subclasses import FakeTensor
 from ..errors import InputError
 from ..networks.formats.onnx.trace import lift
 from ..ops import Node
+from .arguments import Argument, TorchInput
 from .filters import CONVOLUTIONS
-from .operands import Operand, TorchInput
 from .rules import rule_for
 from .segment import Segment, SegmentOutput
 from .sizes import Sizes, Unsupported, example
@@ -134,7 +134,7 @@ class Partition:
             value = rule(*args, **kwargs)
         except TypeError as error:  # A keyword that the rule lacks, or a tensor where it takes a number.
             raise Unsupported("not all of its arguments are supported") from error
-        is_input = isinstance(value, Operand)
+        is_input = isinstance(value, Argument)
         shared = value.source if is_input else _aliased(node)
         if shared is not None and shared not in self._open:
             if not (is_input or isinstance(value.op, TorchInput)) or self._open.keys() & node.all_input_nodes:
@@ -177,7 +177,7 @@ class Partition:
             return made
         if not isinstance(example(node), torch.Tensor):
             raise Unsupported("it takes part of another operation's result")
-        return Operand(node, tuple(self._sizes.of(example(node).shape)), made)
+        return Argument(node, tuple(self._sizes.of(example(node).shape)), made)
 
     def _close(self) -> None:
         """End the open segment. Without a convolution, it would not repay the change to znn's layout and back."""

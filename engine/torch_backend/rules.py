@@ -1,7 +1,7 @@
 """The rule that turns each supported PyTorch operation into znn's ops.
 
-A rule takes the operation's own arguments, with an `Operand` for each tensor. It returns a node, a tuple of nodes, or
-its first operand if PyTorch returns that very tensor. The caller checks the result's shape and type against
+A rule takes the operation's own arguments, with an `Argument` for each tensor. It returns a node, a tuple of nodes, or
+its first argument if PyTorch returns that very tensor. The caller checks the result's shape and type against
 PyTorch's, and sees from PyTorch's result whether the operation works in place or makes a view.
 """
 
@@ -20,8 +20,8 @@ from .. import ops
 from ..networks.formats.onnx.trace import lift
 from ..ops import Node
 from ..ops.node import as_node
+from .arguments import Argument
 from .filters import FILTERS, mixable
-from .operands import Operand
 from .sizes import Unsupported
 
 Rule = Callable[..., Any]
@@ -32,20 +32,20 @@ def _unary(function: Callable[[Node], Node]) -> Rule:
 
 
 def _binary(function: Callable[[Any, Any], Node]) -> Rule:
-    def rule(input: Operand | float, other: Operand | float) -> Node:
-        rank = max(x.rank for x in (input, other) if isinstance(x, Operand))
-        return function(*(x.at_rank(rank) if isinstance(x, Operand) else as_node(x) for x in (input, other)))
+    def rule(input: Argument | float, other: Argument | float) -> Node:
+        rank = max(x.rank for x in (input, other) if isinstance(x, Argument))
+        return function(*(x.at_rank(rank) if isinstance(x, Argument) else as_node(x) for x in (input, other)))
 
     return rule
 
 
-def _power(input: Operand, exponent: float) -> Node:
+def _power(input: Argument, exponent: float) -> Node:
     if not isinstance(exponent, int | float) or not isfinite(exponent):
         raise Unsupported("its exponent is not a plain number")
     return input.node**exponent
 
 
-def _clamp(input: Operand, min: float | None = None, max: float | None = None) -> Node:
+def _clamp(input: Argument, min: float | None = None, max: float | None = None) -> Node:
     return ops.clip(input.node, -inf if min is None else min, inf if max is None else max)
 
 
@@ -53,20 +53,20 @@ def _hard_sigmoid(x: Node) -> Node:
     return ops.clip(x / 6 + 0.5, 0, 1)
 
 
-def _softplus(input: Operand, beta: float = 1, threshold: float = 20) -> Node:
+def _softplus(input: Argument, beta: float = 1, threshold: float = 20) -> Node:
     if threshold < 20:
         raise Unsupported("a threshold below 20 is not supported")
     return ops.softplus(input.node * beta) / beta
 
 
-def _dropout(input: Operand, p: float = 0.5, training: bool = True, inplace: bool = False) -> Operand:
+def _dropout(input: Argument, p: float = 0.5, training: bool = True, inplace: bool = False) -> Argument:
     if training and p:
         raise Unsupported("in train mode it draws PyTorch's random numbers; call .eval() to predict")
     return input
 
 
 def _over_channels(
-    function: Callable[[Node], Node], input: Operand, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
+    function: Callable[[Node], Node], input: Argument, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
 ) -> Node:
     x = mixable(input)
     if dim is None or input.axis(dim) != "c":
@@ -75,36 +75,36 @@ def _over_channels(
 
 
 def _reduce(
-    function: Callable[[Node, str], Node], input: Operand, dim: Any = None, keepdim: bool = False, dtype: Any = None
+    function: Callable[[Node, str], Node], input: Argument, dim: Any = None, keepdim: bool = False, dtype: Any = None
 ) -> Node:
     x, dims = input.node, [dim] if isinstance(dim, int) else dim or range(input.rank)
     axes = "".join(map(input.axis, dims))
     return function(mixable(input) if "c" in axes else x, axes)
 
 
-def _norm(input: Operand, p: Any = "fro", dim: Any = None, keepdim: bool = False) -> Node:
+def _norm(input: Argument, p: Any = "fro", dim: Any = None, keepdim: bool = False) -> Node:
     if p not in (2, "fro"):
         raise Unsupported("only the Euclidean norm is supported")
     return _reduce(ops.l2_norm, input, dim)
 
 
-def _pixel_shuffle(input: Operand, upscale_factor: int) -> Node:
+def _pixel_shuffle(input: Argument, upscale_factor: int) -> Node:
     if input.rank != 4:
         raise Unsupported("it is supported only on a batch of 2D images")
     return ops.pixel_shuffle(input.node, (1, upscale_factor, upscale_factor))
 
 
-def _cat(tensors: Sequence[Operand], dim: int = 0) -> Node:
+def _cat(tensors: Sequence[Argument], dim: int = 0) -> Node:
     return ops.concat([x.node for x in tensors], tensors[0].axis(dim))
 
 
-def _split(tensor: Operand, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Node, ...]:
+def _split(tensor: Argument, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Node, ...]:
     x, sizes, length = tensor.node, split_size_or_sections, tensor.shape[dim]
     stops = [*range(sizes, length, sizes), length] if isinstance(sizes, int) else accumulate(sizes)
     return tuple(ops.take(x, **{tensor.axis(dim): slice(*ends)}) for ends in pairwise([0, *stops]))
 
 
-def _index(input: Operand | tuple[Node, ...], index: Any) -> Node:
+def _index(input: Argument | tuple[Node, ...], index: Any) -> Node:
     if isinstance(input, tuple):
         return input[index]
     x, items = input.node, [item for item in (index if isinstance(index, tuple) else [index]) if item is not None]
@@ -116,18 +116,18 @@ def _index(input: Operand | tuple[Node, ...], index: Any) -> Node:
     return ops.take(x, **{input.axis(dim): item for dim, item in enumerate(slices)})
 
 
-def _unchanged(input: Operand, *args: Any, **kwargs: Any) -> Node:
+def _unchanged(input: Argument, *args: Any, **kwargs: Any) -> Node:
     """Stand for a copy, a cast or a reshape. The check of the result lets through only those that change no value."""
     return input.node
 
 
-def _expand(input: Operand, *sizes: Any) -> Node:
+def _expand(input: Argument, *sizes: Any) -> Node:
     wanted = sizes[0] if isinstance(sizes[0], Sequence) else sizes
     x = input.at_rank(len(wanted))
     return ops.broadcast(x, tuple(map(max, x.shape, lift(wanted))))
 
 
-def _repeat(input: Operand, *repeats: Any) -> Node:
+def _repeat(input: Argument, *repeats: Any) -> Node:
     counts = repeats[0] if isinstance(repeats[0], Sequence) else repeats
     if any(n > 1 and count > 1 for n, count in zip(input.at_rank(len(counts)).shape, lift(counts), strict=True)):
         raise Unsupported("only axes of length 1 can be repeated")

@@ -13,8 +13,8 @@ from ..graph.order import ordered
 from ..ops import Node, constant
 from ..runtime.program import Program
 from ..runtime.settings import Settings
+from .arguments import TorchInput
 from .cache import ModelCache
-from .operands import TorchInput
 
 _OPENMP = ctypes.CDLL(torch._C.__file__)  # A search for a symbol covers the libraries that this one loads.
 _PAUSE_SOFT = 1

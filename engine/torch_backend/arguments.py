@@ -23,7 +23,7 @@ class TorchInput(Variable):
 
 
 @dataclass(frozen=True)
-class Operand:
+class Argument:
     """A tensor with PyTorch's `shape`. `made` is its node if znn computes it, and None if PyTorch does."""
 
     source: fx.Node
