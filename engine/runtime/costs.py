@@ -3,7 +3,7 @@
 No timing enters the choice, so the same CPU type and thread count always round the same way.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import product
@@ -83,7 +83,8 @@ def candidates(
     problem: Problem, vectors: Vectors, threads: int, algorithm: str, precise: bool = False
 ) -> Iterator[Schedule]:
     """Yield the schedules of one algorithm that are worth pricing."""
-    options = {"direct": _direct_tiles, "winograd": partial(_winograd_tiles, precise=precise), "fft": _fft_tiles}
+    winograd = partial(_winograd_tiles, precise=precise)
+    options: dict[str, Callable] = {"direct": _direct_tiles, "winograd": winograd, "fft": _fft_tiles}
     for tile_size in dict.fromkeys(options[algorithm](problem)):
         one = Schedule(problem, vectors, threads, algorithm, tile_size)
         yield from [one] if one.direct else blocks(one)

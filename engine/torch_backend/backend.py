@@ -53,7 +53,7 @@ class CompiledGraph:
         self._logged: set[str] = set()
         # One output may be computed without autograd. Of several, a caller could ask how one depends on another.
         only = example(outputs[0]) if isinstance(outputs, Sequence) and len(outputs) == 1 else None
-        self._defers_gradients = torch.is_tensor(only) and only.requires_grad
+        self._defers_gradients = getattr(only, "requires_grad", False)
 
     def run(self, *inputs: Any) -> Sequence[Any]:
         """Return the graph's outputs for its inputs, among which are the module's weights."""
