@@ -57,7 +57,6 @@ def with_steps_of(source: Model | None, model: Model) -> Model:
         model,
         normalize=source.normalize,
         intensities=source.intensities,
-        voxel_size=None if _resampling(source) else model.voxel_size,
         before=source.before,
         after=tuple(replace(step, float16=False) for step in source.after if isinstance(step, ResampleBack)),
         previous=source.previous,

@@ -28,7 +28,7 @@ class Usage:
 
     seconds: float
     cpu_seconds: float
-    peak_bytes: int  # Pages that processes share count once. It is sampled ten times a second.
+    peak_bytes: int  # Pages that processes share count once. It is sampled twice a second.
 
     def __str__(self) -> str:
         return f"{self.seconds:7.1f} s {self.cpu_seconds:7.1f} CPU s {self.peak_bytes / 1e6:7.0f} MB"
@@ -44,7 +44,7 @@ def measure(commands: list[list[str]], environment: dict[str, str]) -> Usage:
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(each.memory_full_info().pss for each in family))
             with suppress(psutil.TimeoutExpired):
-                process.wait(0.1)
+                process.wait(0.5)
         if process.returncode:
             raise SystemExit(f"{command[0]} failed.")
     return Usage(time.monotonic() - began, _children_cpu_seconds() - cpu_before, peak)

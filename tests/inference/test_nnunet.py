@@ -136,3 +136,9 @@ def test_info_and_bench_take_the_folder(tmp_path, znn):
     folder = Results(folds=(0, 1)).write(tmp_path)
     assert describe(tmp_path)["model"]["details"]["nnunet"]["folds"] == ["0", "1"]
     assert json.loads(znn("bench", folder, "--repeats", 1, "--json").stdout)["input_shape"] == [8, 8, 8]
+
+
+@pytest.mark.parametrize("spacing", [(1e-9, 1, 1), (0.02, 0.02, 0.02), (1, 1, 1e9)])
+def test_an_absurd_spacing_is_refused(tmp_path, spacing):
+    with pytest.raises(InputError, match="too far to resample"):
+        predict(Results(spacing=spacing).write(tmp_path), scan(), voxel_size="1,1,1mm")

@@ -15,6 +15,7 @@ from .stages import Stage
 
 _ANISOTROPIC = 3  # The ratio of a voxel's longest side to its shortest, above which that axis is resized apart.
 _FARTHEST = 100  # The largest factor between two spacings.
+_MOST_GROWTH = 2000  # The largest factor by which resampling may multiply the number of voxels.
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,11 @@ class SpacedGrid:
         """Return the grid of the same extent at another spacing, in which None keeps an axis as it is."""
         wanted = tuple(new or old for old, new in zip(self.spacing, spacing, strict=True))
         zoom = np.divide(self.spacing, wanted)
-        if not all(1 / _FARTHEST <= factor <= _FARTHEST for factor in zoom):
+        if not all(1 / _FARTHEST <= factor <= _FARTHEST for factor in zoom) or zoom.prod() > _MOST_GROWTH:
             raise InputError(
                 f"{name} has a spacing of {sizes_text(self.spacing)}, and the model's is {sizes_text(wanted)}: over "
-                f"{_FARTHEST} times apart, too far to resample. If a unit is wrong, give --voxel-size."
+                f"{_FARTHEST} times apart or {_MOST_GROWTH:,} times the voxels, too far to resample. "
+                "If a unit is wrong, give --voxel-size."
             )
         return SpacedGrid(triple(np.maximum(np.round(zoom * self.shape), 1)), wanted)
 

@@ -4,6 +4,7 @@ nnU-Net's plans have no unit: their numbers are whatever its reader of the train
 """
 
 import json
+from functools import lru_cache
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from ...networks.formats.textfile import read_text
 
 _MILLIMETRE = 1e6  # nm
 _SECTION = 999.0  # A 2D image counts as one section, this many times as thick as its pixels are wide.
+_warn = lru_cache(1)(log.warning)  # A job asks for a volume's spacing both to plan and to run.
 
 
 def own_spacing(volume: Volume, spacing_from: str, is_given: bool = False) -> Vector:
@@ -62,7 +64,7 @@ def _from_json(volume: Volume) -> Vector:
     path = image.with_name(f"{case_name(image) or image.stem}.json") if isinstance(image, Path) else None
     if not (path and path.is_file()):
         lacking = f"There is no {path}" if path else f"No JSON file lies beside {volume.name}"
-        log.warning(f"{lacking}, so its spacing is taken as 1,1,1, as nnU-Net does. Give another with --voxel-size.")
+        _warn(f"{lacking}, so its spacing is taken as 1,1,1, as nnU-Net does. Give another with --voxel-size.")
         return 1.0, 1.0, 1.0
     text = read_text(path)
     try:

@@ -9,6 +9,7 @@ import pytest
 from nnunet_folders import Results, save_pth
 from znn.engine import load_model
 from znn.engine.errors import InputError
+from znn.engine.networks.formats import names_network
 
 BASE = ("configurations", "base")
 ARGUMENTS = (*BASE, "architecture", "arch_kwargs")
@@ -143,3 +144,8 @@ def test_folds_of_different_trainings_are_refused(tmp_path):
     save_pth(folder / "fold_1/checkpoint_final.pth", Results(mirrors=(0,)).checkpoint(1))
     with pytest.raises(InputError, match="was not trained as"):
         load_model(folder)
+
+
+def test_folds_that_are_not_nnunets_are_left_to_the_readers_of_volumes(tmp_path):
+    (tmp_path / "fold_0").mkdir()
+    assert not names_network(tmp_path) and not names_network(tmp_path / "fold_0")

@@ -5,6 +5,7 @@ nnU-Net's results are `DatasetNNN_Name/TRAINER__PLANS__CONFIGURATION/fold_N/chec
 
 import re
 from collections.abc import Sequence
+from os.path import abspath
 from pathlib import Path
 
 from ....base.progress import log
@@ -19,7 +20,8 @@ _FOLD = re.compile(r"fold_(\d{1,4}|all)")
 def is_results(path: Path) -> bool:
     """Tell whether a path is a dataset's results, a configuration's, a fold's, or one checkpoint."""
     if path.is_dir():
-        return bool(_folds(path) or _configurations(path) or _FOLD.fullmatch(path.resolve().name))
+        path = Path(abspath(path))
+        return bool(_folds(path.parent if _FOLD.fullmatch(path.name) else path) or _configurations(path))
     return path.suffix.lower() == ".pth"
 
 
@@ -28,7 +30,7 @@ def find_checkpoints(path: Path, folds: Sequence[str] | None) -> tuple[Path, dic
 
     Without `folds`, those are the fold that `path` lies in, or else all the numbered ones, or else the fold `all`.
     """
-    path, names = path.absolute(), CHECKPOINTS
+    path, names = Path(abspath(path)), CHECKPOINTS
     if path.is_file():
         path, names = path.parent, (path.name,)
     if fold := _FOLD.fullmatch(path.name):
@@ -69,7 +71,9 @@ def find_previous_stage(folder: Path, stage: str, folds: Sequence[str] | None) -
 
 
 def _folds(folder: Path) -> list[str]:
-    """Return the names of a folder's folds, such as "0" and "all", in order."""
+    """Return the names of a folder's folds, such as "0" and "all", in order. Other tools' folds do not count."""
+    if not (any(folder.glob("plans.*")) or any(folder.glob("fold_*/*.pth"))):
+        return []
     matches = (_FOLD.fullmatch(each.name) for each in folder.glob("fold_*") if each.is_dir())
     return sorted((match[1] for match in matches if match), key=lambda fold: (fold == "all", len(fold), fold))
 

@@ -1,7 +1,7 @@
 """What `plans.json` and `dataset.json` say about prediction, checked. The fields have the files' own names."""
 
 import json
-from math import prod
+from math import nan, prod
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -127,7 +127,7 @@ class Configuration(BaseModel):
     spacing: _ByAxis[Annotated[_Finite, Field(gt=0)]]
     patch_size: _ByAxis[_Width]
     normalization_schemes: list[Name]
-    use_mask_for_norm: list[bool]
+    use_mask_for_norm: list[bool | None]
     architecture: Architecture
     previous_stage: Annotated[Name, Field(pattern=r"^[^/\\]+$")] | None = None
 
@@ -141,12 +141,12 @@ class Configuration(BaseModel):
 
 
 class ForegroundIntensities(BaseModel):
-    """The statistics of one channel within the training labels."""
+    """The statistics of one channel within the training labels. Only the scheme for CT needs them."""
 
-    mean: float
-    std: float
-    percentile_00_5: float
-    percentile_99_5: float
+    mean: float = nan
+    std: float = nan
+    percentile_00_5: float = nan
+    percentile_99_5: float = nan
 
 
 class Plans(BaseModel):

@@ -124,7 +124,7 @@ def _normalization(channel: int, plans: Plans, configuration: Configuration, pat
     only = (channel,)
     match scheme := configuration.normalization_schemes[channel]:
         case "ZScoreNormalization":
-            return [steps.Standardize(channels=only, masked=configuration.use_mask_for_norm[channel])]
+            return [steps.Standardize(channels=only, masked=bool(configuration.use_mask_for_norm[channel]))]
         case "CTNormalization":
             known = plans.intensities.get(str(channel))
             if not (known and all(map(isfinite, vars(known).values()))):
