@@ -22,13 +22,13 @@ from ....datasets.box import Triple
 from ...checking.api import gradcheck
 from ...commands.demo import run_demo
 from ...commands.evaluate import evaluate
+from ...commands.export import export
 from ...commands.info import describe
 from ...commands.measure import measure
 from ...commands.segment import segment
 from ...commands.show import show
 from ...inference.api import predict, predict_many
 from ...metrics.membranes import THRESHOLDS
-from ...networks.formats.onnx.exporter import export
 from ...networks.model import Model, load_state
 from ...training.api import train
 from ..network import bench_network

@@ -82,7 +82,7 @@ def parse_description(data: Any) -> PackageEntry:
     if data.get("type", "model") != "model":
         raise InputError(f"It describes a resource of type {str(data['type'])[:40]!r}. Give one of type 'model'.")
     version = str(data.get("format_version"))[:20]
-    if (kind := {"0.4": _Package04, "0.5": _Package05}.get(".".join(version.split(".")[:2]))) is None:
+    if (series := version.split(".")[:2]) not in (["0", "4"], ["0", "5"]):
         raise InputError(
             f"It has the format_version {version!r}, and znn reads 0.4 and 0.5. Convert it with bioimageio.core."
         )
@@ -90,15 +90,16 @@ def parse_description(data: Any) -> PackageEntry:
         found = ", ".join(str(key)[:40] for key in weights if weights[key])[:200] or "none"
         raise InputError(
             f"It has no ONNX weights (it has {found}), and znn runs no code from a model. If you trust the package, "
-            "add them with `bioimageio add-weights`, and give the package that this writes."
+            "add them: from PyTorch with `bioimageio add-weights`, or from TensorFlow with tf2onnx."
         )
     try:
-        package = kind.model_validate(data)
+        package = _Package04.model_validate(data) if series[1] == "4" else _Package05.model_validate(data)
     except ValidationError as error:
         raise InputError(
             f"Its description is wrong at {first_fault(error)}. Check it with `bioimageio test`."
         ) from None
-    return PackageEntry(str(data.get("name", ""))[:128], version, *package.tensors(), package.weights.onnx)
+    inputs, outputs = package.tensors()
+    return PackageEntry(str(data.get("name", ""))[:128], version, inputs, outputs, package.weights.onnx)
 
 
 def first_fault(error: ValidationError) -> str:

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from ....errors import InputError
-from ... import layers as L
 from ... import steps as S
 from ...model import Model
-from ...network import Network
 from ...sliding import densified
+from .brightness import with_brightness
 
 _Z_SCORE = (S.Standardize(eps=1e-6),)
 _RULES: dict[str, tuple[S.Step, ...]] = {
@@ -50,7 +49,7 @@ def packaged(model: Model) -> Model:
             raise InputError(f"The model {cause}, and znn cannot write that as a package. {_AS_ONNX}")
     model = replace(model, network=network)
     if model.normalize == "structure" and "source" in (model.intensities or ()):
-        model = replace(model, network=_keeping_brightness(model), normalize="none")
+        model = replace(model, network=with_brightness(model), normalize="none")
     before = (*_rule_as_steps(model.normalize or "none"), *model.before)
     if is_flat(model):
         before = tuple(_by_section(step) for step in before)
@@ -104,39 +103,3 @@ def _described(step: S.Step, space: str) -> dict[str, Any]:
             ends = {"min_percentile": step.low_percentile, "max_percentile": step.high_percentile}
             return entry("scale_range", axes=axes, eps=eps, **ends)
     raise InputError(f"znn cannot write the model's step '{step.type}' into a package. {_AS_ONNX}")
-
-
-def _keeping_brightness(model: Model) -> Network:
-    """Return a network of restoration that standardises its own input, and gives its result that input's brightness.
-
-    No step of a package can do the latter: `scale_mean_variance` would give the result the noisy input's deviation.
-    The arithmetic is that of `datasets.intensity.brightness.output_units`.
-    """
-    network, trained, layers = model.network, model.intensities, list[L.Layer]()
-    assert trained
-    (image,), (output,) = network.inputs, network.outputs
-
-    def add(kind: Any, *inputs: str, **settings: Any) -> str:
-        layers.append(kind(name=f"brightness.{len(layers)}", inputs=inputs, **settings))
-        return layers[-1].name
-
-    def linear(name: str, channel: int, gain: float, offset: float) -> str:
-        chosen = add(L.Slice, name, start=channel, stop=channel + 1)
-        return add(L.Activation, chosen, function="linear", args=(gain, offset))
-
-    mean = add(L.Mean, image, axes="zyx")
-    centred = add(L.Subtract, image, mean)
-    variance = add(L.Mean, add(L.Multiply, centred, centred), axes="zyx")
-    floor = (1e-6 * min(trained["std"])) ** 2  # So that a blank tile is not divided by 0.
-    std = add(L.Activation, add(L.Activation, variance, function="linear", args=(1.0, floor)), function="sqrt")
-    scores = add(L.Divide, centred, std)
-    layers += [replace(x, inputs=tuple(scores if name == image else name for name in x.inputs)) for x in network.layers]
-    ends = []
-    lines = zip(map(int, trained["source"]), trained["slope"], trained["intercept"], strict=True)
-    for channel, (source, slope, intercept) in enumerate(lines):
-        level, unit = slope * trained["mean"][source] + intercept, trained["std"][source]
-        contrast = add(L.Multiply, linear(output, channel, 1 / unit, -level / unit), linear(std, source, 1.0, 0.0))
-        ends.append(add(L.Add, contrast, linear(mean, source, slope, intercept)))
-    if len(ends) > 1:
-        add(L.Concat, *ends)
-    return Network(network.inputs, layers, arrays=network.arrays)

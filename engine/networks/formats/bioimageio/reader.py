@@ -23,8 +23,10 @@ from ..archive import check_name
 from ..onnx.importer import read_graph
 from ..onnx.reading import Imported
 from . import yamlfile
+from .brightness import remove_brightness
 from .description import PackageEntry, TensorEntry, parse_description
 from .files import PackageFiles, local_name, open_package
+from .packaged import packaged
 from .processing import TensorSteps, joined
 from .whole import after_steps, whole_output
 
@@ -59,12 +61,22 @@ class _OpenPackage:
                     f"Its tensors {first.id!r} and {tensor.id!r} have the axes {first.space} and {tensor.space}, and "
                     "znn needs the same spatial axes in all. Run it with bioimageio.core."
                 )
-        model = self._with_patches(self._likelier(self._with_steps(False), self._with_steps(True)))
+        model = self._likelier(self._with_steps(False), self._with_steps(True))
+        about = {"input_axes": first.axes, "package": self.entry.name, "format": f"bioimage.io {self.entry.version}"}
+        if self._is_as_exported(model):
+            return replace(self._imported.model, details=about)
+        model = self._with_patches(model)
         if model.network.output_channels == 1 and isinstance(last := (None, *model.after)[-1], Binarize):
             labels = ToLabels(values=(0, 1), threshold=float(np.ravel(last.threshold)[0]))
             model = replace(model, after=(*model.after[:-1], labels))
-        about = {"input_axes": first.axes, "package": self.entry.name, "format": f"bioimage.io {self.entry.version}"}
-        return replace(model, normalize=None if model.before else "none", details=model.details | about)
+        return replace(model, normalize=None if model.before else "none", details=about)
+
+    def _is_as_exported(self, model: Model) -> bool:
+        """Tell whether the package's steps are just those that znn wrote for the model in the ONNX file's metadata."""
+        with suppress(InputError, LookupError, ValueError, ZeroDivisionError):
+            exported = packaged(self._imported.model)
+            return (exported.before, exported.after) == (model.before, model.after)
+        return False
 
     @cached_property
     def _imported(self) -> Imported:
@@ -99,8 +111,14 @@ class _OpenPackage:
         entry = self.entry.onnx
         content = self.files.read(entry.source, MAX_WEIGHT_BYTES, entry.sha256)
         name, room = local_name(entry.source), MAX_WEIGHT_BYTES
+        file = onnx.ModelProto()
+        with suppress(DecodeError):  # The reader of the copy reports that.
+            file.ParseFromString(content)
+        has_steps = any(tensor.processing for tensor in (*self.entry.inputs, *self.entry.outputs))
+        if not has_steps and remove_brightness(file):
+            content = file.SerializeToString()
         (path := folder / posixpath.basename(name)).write_bytes(content)
-        for location in _external_files(content):
+        for location in _external_files(file.graph):
             check_name(location, "Its ONNX file")
             source, digest = posixpath.join(posixpath.dirname(name), location), None
             if (listed := entry.external_data) and posixpath.basename(local_name(listed.source)) == location:
@@ -186,11 +204,7 @@ def _in_own_order(tensor: TensorEntry) -> str:
     return tensor.axes.translate(str.maketrans(tensor.space, "zyx"[-len(tensor.space) :]))
 
 
-def _external_files(content: bytes) -> list[str]:
-    """Return the names of the files that hold an ONNX file's weights. Its reader reports any damage."""
-    try:
-        graph = onnx.load_model_from_string(content).graph
-    except DecodeError:
-        return []
+def _external_files(graph: onnx.GraphProto) -> list[str]:
+    """Return the names of the other files that hold a graph's weights."""
     tensors = [*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)]
     return sorted({str(entry.value) for x in tensors for entry in x.external_data if entry.key == "location"})

@@ -73,7 +73,7 @@ class PackageWriter:
             np.save(stream := BytesIO(), voxels[None] if "z" in self.space else voxels[None, :, 0])
             files[name] = stream.getvalue()
         yaml = YAML(typ="safe", pure=True)
-        yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = False, False  # type: ignore[assignment]
+        yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = False, False
         yaml.version = (1, 2)
         yaml.dump(self._description(files, float(result.max())), text := BytesIO())
         with zipfile.ZipFile(stream := BytesIO(), "w") as archive:
@@ -126,12 +126,10 @@ class PackageWriter:
         return scores * np.reshape(usual["std"], (-1, 1, 1, 1)) + np.reshape(usual["mean"], (-1, 1, 1, 1))
 
     def _weights(self) -> bytes:
-        """Return the ONNX file. Its metadata tells znn what the channels mean, and leaves the steps to the package."""
+        """Return the ONNX file. Its metadata has the settings of the trained model, without its details and paths."""
         sides = self.smallest[-len(self.space) :] if self._has_one_size else self.space
         file = to_onnx(self.model.network, ("batch", *sides))
-        settings = replace(
-            self.model, before=(), after=(), patch=self.model.patch if self._has_one_size else None
-        ).describe()
+        settings = replace(self.trained, details={}).describe()
         helper.set_model_props(file, {METADATA: to_json(settings).decode()})
         return file.SerializeToString()
 

@@ -3,44 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
-from os.path import exists, expanduser
-from pathlib import Path
 
 import onnx
 from onnx import helper
 
-from ....base.files import write_atomically
-from ....base.options import checked
-from ....base.progress import log
-from ....base.shared_options import PathName
 from ....errors import InputError
-from ...loading import ModelSource, load_model
 from ...model import Model, to_json
 from ...network import Network
 from . import METADATA
 from .writer import OPSET, GraphWriter, Written
-
-
-@checked
-def export(model: ModelSource, out: PathName, overwrite: bool = False) -> Path:
-    """Write `model` to `out`, an `.onnx` file that takes and gives float32 tensors of batch, channels, z, y, x.
-
-    The graph expects normalised intensities. The metadata has the rule as `normalize`, the task as `task`, and
-    all the model's settings as JSON under `znn`. Repeating an export succeeds without `overwrite`.
-    """
-    out = Path(expanduser(out))
-    if out.suffix.lower() != ".onnx":
-        raise InputError(f"The output {out} must end in .onnx.")
-    if not isinstance(model, Model) and out.exists() and exists(source := expanduser(model)) and out.samefile(source):
-        raise InputError(f"{out} is the model itself. Choose another name for the output.")
-    model = load_model(model)
-    content = onnx_content(model)
-    if out.exists() and not overwrite and out.read_bytes() != content:
-        raise InputError(f"{out} exists. Choose another name, or pass --overwrite.")
-    write_atomically(out, content)
-    rule = f"by the rule '{model.normalize}'" if model.normalize else "as in training (the model does not say how)"
-    log.info("Wrote %s. Normalise its input %s.", out, rule)
-    return out
 
 
 def onnx_content(model: Model) -> bytes:
