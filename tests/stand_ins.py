@@ -148,6 +148,7 @@ def makers(run):
         "scans/*.nii.gz": lambda name: cases("scans/{}.nii.gz", RAW),
         "unet.onnx": lambda name: foreign_onnx(name, run),
         "nnunet.onnx": blended_onnx,
+        "package.zip": lambda name: export(run, name),
         "Dataset004_Hippocampus": Results(folds=(0, 1), patch=RAW.shape).write,
         "imagesTs": lambda name: cases("imagesTs/case{}_0000.nii.gz", RAW),
         "imagesTr/*_0000.nii.gz": lambda name: cases("imagesTr/{}_0000.nii.gz", RAW),
