@@ -110,7 +110,7 @@ class _Volumes:
 
     def open(self, config: Config) -> list[Opened]:
         """Open a config's volumes. Values such as -1, which together they show to be no label, are ignored."""
-        entries, stepped = (*config.volumes, *config.validation), self.parent and self.parent.with_steps
+        entries, stepped = (*config.volumes, *config.validation), self.parent.with_steps if self.parent else None
         opened = [open_labelled(entry, config, self.task, self.opener, stepped) for entry in entries]
         if self.task and not self.task.discrete:
             return opened
