@@ -221,7 +221,7 @@ def plan_training(
         "distils": distillation_weight(data) if baseline and earlier is None else 0,
         "measured": measured.made,
     }
-    model = with_steps_of(data.parent and data.parent.with_steps, replace(model, segmentation=segmentation))
+    model = with_steps_of(data.parent.with_steps if data.parent else None, replace(model, segmentation=segmentation))
     return TrainingPlan(config.replace(**chosen), model, sampler, batch, scale, dict(choices), baseline)
 
 
