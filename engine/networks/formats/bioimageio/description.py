@@ -99,7 +99,7 @@ def parse_description(data: Any) -> PackageEntry:
             f"Its description is wrong at {first_fault(error)}. Check it with `bioimageio test`."
         ) from None
     inputs, outputs = package.tensors()
-    return PackageEntry(str(data.get("name", ""))[:128], version, inputs, outputs, package.weights.onnx)
+    return PackageEntry(str(data.get("name") or "")[:128], version, inputs, outputs, package.weights.onnx)
 
 
 def first_fault(error: ValidationError) -> str:

@@ -32,6 +32,7 @@ from .whole import after_steps, whole_output
 
 MAX_WEIGHT_BYTES = 4 * MAX_PARAMETERS
 MAX_TEST_BYTES = 1 << 28
+MAX_RUN_VALUES = 1 << 24  # A larger test is not run, since it would have to fit in memory whole.
 
 
 def read_package(path: Path) -> Model:
@@ -192,7 +193,7 @@ class _OpenPackage:
         """Return the first sample of some tensors' test arrays, joined along the channels, with axes in this order."""
         parts = []
         for tensor in tensors:
-            if (array := self._test_array(tensor)) is None:
+            if (array := self._test_array(tensor)) is None or array.size * len(tensors) > MAX_RUN_VALUES:
                 return None
             axes = tensor.axes + "".join(set("nczyx") - set(tensor.axes))
             parts.append(np.einsum(f"{axes}->n{order}", array.reshape(array.shape + (1,) * (5 - array.ndim)))[0])
