@@ -18,8 +18,8 @@ def infer(
         Path | None,
         typer.Argument(
             metavar="MODEL",
-            help="A run folder, model.h5, nnU-Net folder, .onnx file or ZNN checkpoint; or ZNN's .cfg. Several, "
-            "joined by commas or as a quoted pattern, are averaged.",
+            help="A run folder, model.h5, nnU-Net folder, bioimage.io package, .onnx file or ZNN checkpoint; or "
+            "ZNN's .cfg. Several, joined by commas or as a quoted pattern, are averaged.",
         ),
     ] = None,
     volumes: Annotated[

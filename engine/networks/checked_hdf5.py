@@ -19,7 +19,7 @@ import numpy as np
 from ..base.files import write_atomically
 from ..errors import InputError
 
-WANTED = "Give a run folder, its model.h5, an nnU-Net folder, an .onnx file or a ZNN checkpoint."
+WANTED = "Give a run folder, its model.h5, an nnU-Net folder, a bioimage.io package, an .onnx file or a ZNN checkpoint."
 _FLETCHER_BYTES = 4
 
 

@@ -52,7 +52,7 @@ class PresetOptions(TypedDict, total=False):
 
 @checked
 def load_model(model: ModelSource, folds: Folds = None) -> Model:
-    """Open a run folder, its `model.h5`, an nnU-Net folder, an `.onnx` file or a ZNN checkpoint.
+    """Open a run folder, its `model.h5`, an nnU-Net folder, a bioimage.io package, an `.onnx` file or a ZNN checkpoint.
 
     It never gives untrained weights. `folds`, such as "0,1" or "all", chooses among those of an nnU-Net folder.
     """
