@@ -24,12 +24,6 @@ JOB = TINY | {"task": "affinities", "zero": "background"}
 NAME = "Zellkerne µ 試"  # No one code page has all of it.
 
 
-def command(*words):
-    done = subprocess.run([*ZNN, *map(str, words)], capture_output=True, encoding="utf-8")
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def kill_when(is_time, *words):
     with subprocess.Popen([*ZNN, *map(str, words)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
         while not is_time() and process.poll() is None:
@@ -92,10 +86,10 @@ def test_znn_expands_wildcards_and_prints_any_name(model, folder, znn):
     for name in "s_1.tif", "S_2.TIF":
         tifffile.imwrite(f"in/{name}", IMAGE)
     assert znn("infer", "model.h5", r"in\s_*.tif", r"out\p_*.h5").exit_code == 0
-    command("infer", "model.h5", r"in\s_*.tif", r"out\p_*.h5", "--overwrite")  # Now the second pattern matches too.
+    again = [*ZNN, "infer", "model.h5", r"in\s_*.tif", rf"{folder}\out\p_*.h5", "--overwrite"]  # Both patterns match.
+    assert NAME in subprocess.run(again, capture_output=True, encoding="utf-8", check=True).stderr
     assert znn("infer", "model.h5", r"in\s_1.tif", "out\\new\\").exit_code == 0
     assert sorted(os.listdir("out")) == ["new", "p_1.h5", "p_2.h5"] and os.listdir("out/new") == ["s_1.tif"]
-    assert NAME in command("info", folder / "out/p_1.h5")
 
 
 @pytest.mark.parametrize(("name", "held"), [("a.h5", "a.h5"), ("a.h5:/new", "a.h5"), ("a.tif", "a.tif")])
