@@ -5,8 +5,10 @@ home=${ZNN_EMULATED:-$HOME/.cache/znn-emulated}/$name
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 source=$home/checkouts$root
-mkdir -p "$source"
+mkdir -p "$source/znn.dist-info"
 [ -e "$source/znn" ] || ln -s "$root" "$source/znn" # The folders install under this name.
+sed -n 's/^name = "\(.*\)"/Name: \1/p; s/^version = "\(.*\)"/Version: \1/p' "$root/pyproject.toml" \
+    >"$source/znn.dist-info/METADATA"
 
 # Compiling takes most of the time, so these are few: the threads, every pass of each algorithm, and the other kinds.
 kernel_tests=(

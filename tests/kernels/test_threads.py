@@ -43,7 +43,7 @@ assert work(20)
 
 
 def test_workers_survive_other_threads_a_fork_and_the_exit():
-    subprocess.run([sys.executable, "-c", SCRIPT], check=True, timeout=1200)
+    subprocess.run([sys.executable, "-c", SCRIPT], check=True, timeout=300)
 
 
 def _count(arguments):
