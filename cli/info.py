@@ -29,6 +29,8 @@ def _show_volume(facts: dict[str, Any]) -> None:
     depth, kind, count = facts["shape"][1], facts["label_kind"], facts["label_count"]
     labels = {"classes": f"{count} classes: {facts['label_values']}", "instances": f"objects, with {count} ids"}
     lines = {
+        "first file": facts.get("file"),
+        "time-lapse": "frames" in facts and _time_lapse(facts["frames"], facts["frame_interval"]),
         "dataset": facts["dataset"] and f"/{facts['dataset']}",
         "shape": f"{sizes_text(facts['shape'])} (c,z,y,x), stored as {facts['axes'].replace('?', '1')}",
         "type": facts["dtype"],
@@ -47,6 +49,21 @@ def _show_volume(facts: dict[str, Any]) -> None:
         for channel, each in enumerate(facts["intensities"])
     ]
     show_table(("channel", "min", "max", "mean", "std"), rows)
+    if "volumes" in facts:
+        print()
+        places = [key for key in ("file", "frame") if any(key in each for each in facts["volumes"])]
+        rows = [(*(each.get(key, "") for key in places), *_in_brief(each)) for each in facts["volumes"]]
+        show_table((*places, "c,z,y,x", "type", "min", "max"), rows)
+
+
+def _time_lapse(frames: int, interval: float | None) -> str:
+    return f"{frames:,} frames, {f'{interval:g} s apart' if interval else 'at an unknown interval'}. Below is the first"
+
+
+def _in_brief(facts: dict[str, Any]) -> tuple[str, ...]:
+    """Return a volume's shape, its type and the range of all its channels."""
+    ends = [each[end] for each in facts["intensities"] for end in ("min", "max") if each[end] is not None]
+    return sizes_text(facts["shape"]), facts["dtype"], *(f"{end(ends):.6g}" if ends else "-" for end in (min, max))
 
 
 def _show_network(facts: dict[str, Any]) -> None:

@@ -40,7 +40,13 @@ def measure(
 
 
 def _heading(name: str) -> str:
-    return name.replace("_um3", ", µm³").replace("_um2", ", µm²").replace("_", " ").capitalize()
+    return (
+        name.replace("time_s", "time, s")
+        .replace("_um3", ", µm³")
+        .replace("_um2", ", µm²")
+        .replace("_", " ")
+        .capitalize()
+    )
 
 
 def _text(value: object) -> str:

@@ -11,35 +11,32 @@ _MOST_COLOURS = 4
 _LONGEST, _MOST_NAMED_CHANNELS = 1 << 24, 1 << 16  # No instrument gives more, but a damaged header may.
 
 
-def settle_axes(name: str, shape: Sequence[int], found: str | None, given: str | None, channels: int | None) -> str:
-    """Return a letter for each axis: the user's, else the file's, else the only reading that the shape allows.
+def named_axes(name: str, shape: Sequence[int], found: str | None, given: str | None) -> str | None:
+    """Return a letter for each axis, or "?" for one in doubt: the user's, else the file's, else None."""
+    if given is None:
+        return _unrepeated(found.lower(), shape) if found is not None and len(found) == len(shape) else None
+    axes = given.lower().replace(",", "").replace("1", "?")
+    letters = axes.replace("?", "")
+    is_valid = len(set(letters)) == len(letters) and {"y", "x"} <= set(letters) <= set("tczyx")
+    if len(axes) != len(shape) or not is_valid:
+        raise InputError(
+            f"--axes {given} does not fit {name}, which is stored as {sizes_text(shape)}. Give a different letter of "
+            f"t, c, z, y and x for each of its {len(shape)} axes, in that stored order, or 1 for a spare one."
+        )
+    return axes
 
-    Axes that come back as "t" or "?" have length 1. `channels` is the count that the caller expects, if any.
+
+def settle_axes(name: str, shape: Sequence[int], found: str | None, given: str | None, channels: int | None) -> str:
+    """Return the `named_axes`, or else the only reading that the shape allows.
+
+    Axes that come back as "?" have length 1. `channels` is the count that the caller expects, if any.
     """
-    size = sizes_text(shape)
-    if given is not None:
-        axes = given.lower().replace(",", "").replace("1", "?")
-        letters = axes.replace("?", "")
-        is_valid = len(set(letters)) == len(letters) and {"y", "x"} <= set(letters) <= set("tczyx")
-        if len(axes) != len(shape) or not is_valid:
-            raise InputError(
-                f"--axes {given} does not fit {name}, which is stored as {size}. Give a different letter of t, c, z, "
-                f"y and x for each of its {len(shape)} axes, in that stored order, or 1 for a spare one."
-            )
-    elif found is not None and len(found) == len(shape):
-        axes = _unrepeated(found.lower(), shape)
-    else:
-        axes = _from_shape(name, shape, channels)
+    size, axes = sizes_text(shape), named_axes(name, shape, found, given) or _from_shape(name, shape, channels)
     for axis, length in zip(axes, shape, strict=True):
         if length > (most := _MOST_NAMED_CHANNELS if axis == "c" else _LONGEST):
             raise InputError(f"{name} is stored as {size} with axes {axes}, and znn takes up to {most:,} along {axis}.")
-        if axis == "t" and length > 1:
-            raise InputError(
-                f"{name} is stored as {size} with axes {axes}: it has {length} time points. Save each as a volume of "
-                "its own. If that axis is really z or channels, say so with --axes."
-            )
         if axis == "?" and length > 1:
-            example = {3: "zyx or cyx", 4: "czyx, zcyx or zyxc"}.get(len(shape), "tczyx")
+            example = {3: "zyx or cyx", 4: "czyx, zcyx or zyxc, or tzyx for a time-lapse"}.get(len(shape), "tczyx")
             raise InputError(
                 f"{name} is stored as {size}, and does not say which axes are channels and which are z, y and x. "
                 f"Say it with --axes, such as {example}."
@@ -73,5 +70,5 @@ def _from_shape(name: str, shape: Sequence[int], channels: int | None) -> str:
     if len(shape) > 4 or len(places) != 1 or places[0] == 2:
         return "?" * len(shape)
     axes = "zyx"[: places[0]] + "c" + "zyx"[places[0] :]
-    log.warning("%s does not name its axes. Reading it as %s; --axes says otherwise.", name, axes)
+    log.warning("%s does not name its axes. Reading it as %s; --axes says otherwise, with t for time.", name, axes)
     return axes

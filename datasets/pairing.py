@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.errors import InputError
+from .series import Partner, series_files
 from .stores.url import is_url, public
-from .wildcard import expand
 
 
 def locate(source: Any, folder: Path) -> Any:
@@ -28,10 +28,10 @@ def locate(source: Any, folder: Path) -> Any:
     return path.as_posix()  # Windows takes slashes too, and a dataset's name needs them.
 
 
-def pair(images: Any, labels: Any, masks: Any, offsets: Any) -> list[dict[str, Any]]:
+def pair(images: Any, labels: Any, masks: Any, offsets: Any, axes: str | None = None) -> list[dict[str, Any]]:
     """Return a table for each labelled volume.
 
-    Repeats pair by their order, and patterns by the text that `*` matched.
+    Repeats pair by their order, patterns by the text that `*` matched, and folders of pictures by their names.
     """
     if isinstance(offsets, list | tuple) and offsets and isinstance(offsets[0], int):
         offsets = [offsets]
@@ -44,22 +44,28 @@ def pair(images: Any, labels: Any, masks: Any, offsets: Any) -> list[dict[str, A
         if len(column) != count:
             raise InputError(f"There are {count} images but {len(column)} {key}s. Give one {key} for each image.")
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-    return [table for row in rows for table in _matched(row)]
+    return [table for row in rows for table in _matched(row, axes)]
 
 
-def _matched(row: dict[str, Any]) -> list[dict[str, Any]]:
-    found = {key: expand(source) for key, source in row.items() if isinstance(source, str) and "*" in source}
-    if not found:
+def _matched(row: dict[str, Any], axes: str | None) -> list[dict[str, Any]]:
+    """Return a table for each of the files that a row's patterns or folders of pictures stand for."""
+    patterns = [key for key, source in row.items() if isinstance(source, str) and "*" in source]
+    if not isinstance(row["image"], str) and not patterns:
         return [row]
-    if not {"image", "label"} <= found.keys():
+    partners = {"label": Partner(row["label"]), "mask": Partner(row.get("mask"), may_be_shared=True)}
+    files = series_files(row["image"], partners, axes) if isinstance(row["image"], str) else []
+    if patterns and not (files and files[0].name):
         raise InputError(
-            f"Only the {' and '.join(found)} has a '*'. Give patterns for both image and label, or for a stack of "
+            f"Only the {' and '.join(patterns)} has a '*'. Give patterns for both image and label, or for a stack of "
             "sections its folder."
         )
-    texts = sorted(set().union(*found.values()))
-    for text in texts:
-        for key, matches in found.items():
-            if text not in matches:
-                orphan = next(other[text] for other in found.values() if text in other)
-                raise InputError(f"{orphan} has no {key} among {row[key]}. Add it, or narrow the patterns.")
-    return [row | {key: matches[text] for key, matches in found.items()} for text in texts]
+    if not files[0].name:
+        return [row]
+    if "label" in patterns and len(labels := series_files(row["label"], {})) > len(files):
+        paired = {file.partners["label"].source for file in files}
+        orphan = next(label.source for label in labels if label.source not in paired)
+        raise InputError(f"{orphan} has no image among {row['image']}. Add it, or narrow the patterns.")
+    return [
+        row | {"image": file.source} | {key: partner.source for key, partner in file.partners.items() if key in row}
+        for file in sorted(files, key=lambda file: file.text)
+    ]

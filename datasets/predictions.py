@@ -10,6 +10,7 @@ import numpy as np
 from ..engine.base.progress import log
 from ..engine.errors import InputError
 from .box import Box, Triple
+from .frames import beside_frame
 from .labels import as_ids, is_set
 from .selection import region_of
 from .spool import spooled
@@ -145,7 +146,7 @@ def recorded_mask(prediction: Volume, is_needed: bool) -> Volume | None:
         return None
     with suppress(InputError, OSError):
         if address:  # It is empty for a mask that was an array.
-            mask = open_volume(address, expected_channels=1)
+            mask = open_volume(beside_frame(address, prediction.frame), expected_channels=1)
             log.info("Using the mask %s, inside which %s was made.", address, prediction.name)
             return mask
     if is_needed:

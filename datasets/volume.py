@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
-from os import PathLike, fspath
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,14 @@ from ..engine.base.pool import prefetch
 from ..engine.base.shared_options import Axes, Channels, Shaped, VolumeLike, integers
 from ..engine.errors import InputError
 from .axes import settle_axes
-from .box import Box
+from .box import Box, sizes_text
 from .digests import by_files, by_voxels, files_digest
 from .formats import arrays, read_stored, split_address
 from .formats.geometry_record import ATTRIBUTE, whole_geometry
 from .formats.stored import Stored, reading
+from .frames import FRAME, Located, frame_suffix, located
 from .geometry import Geometry, VoxelSize
-from .stores.url import Location, Url, public
+from .stores.url import Location, Url
 from .voxel_size import in_nanometres
 
 SMALL = 128 << 20  # A volume of up to this many bytes is cheap to hold in memory.
@@ -47,6 +48,7 @@ class Volume:
     by_section: bool = False  # Reading part of a section costs as much as reading all of it: see `spooled`.
     unmasked: "Volume | None" = None  # For a NumPy masked array, one channel that is True where nothing is masked.
     lazy_name: str | None = None  # For a lazy array with no `path`, its `LazyVoxels.name`.
+    frame: int | None = None  # Which frame of a time-lapse it is, counted from 0.
     is_remote: bool = False  # Each `fetch` waits for a server, and many may wait at once.
 
     @property
@@ -129,8 +131,8 @@ def open_volume(
 ) -> Volume:
     """Open `FILE`, `FILE:/DATASET`, a URL, a folder of sections, or a y,x or z,y,x or c,z,y,x array.
 
-    The array may be lazy, as those of Dask, Zarr, h5py and xarray are. It is then read box by box, and the axis names
-    and geometry that it has are used.
+    `FILE@t=3` is one frame of a time-lapse. The array may be lazy, as those of Dask, Zarr, h5py and xarray are. It is
+    then read box by box, and the axis names and geometry that it has are used.
 
     `axes` (in stored order) and `voxel_size` (z,y,x in nm, or text such as "2,0.5,0.5um") override the file.
     `channels` selects some, counted from 0. `expected_channels` helps to find the channel axis of a 4-D file that does
@@ -139,13 +141,12 @@ def open_volume(
     if isinstance(source, Volume):
         volume = source
     else:
-        path, stored = _located(source)
-        name = public(fspath(source)) if isinstance(source, str | PathLike) else "the array"
-        volume = _arranged(name, path, stored, axes, expected_channels)
-        if channels is None and expected_channels != volume.shape[0] and stored.has_opaque_alpha(volume.axes):
+        file = located(source)
+        volume = _arranged(file, axes, expected_channels)
+        if channels is None and expected_channels != volume.shape[0] and file.stored.has_opaque_alpha(volume.axes):
             channels = range(volume.shape[0] - 1)
-        if isinstance(source, np.ma.MaskedArray) and np.ma.is_masked(source):
-            hidden = open_volume(np.ma.getmaskarray(source), axes, expected_channels=expected_channels)
+        if file.mask is not None:
+            hidden = _arranged(replace(file, stored=replace(file.stored, array=file.mask)), axes, expected_channels)
             unmasked = replace(hidden, fetch=lambda box: ~np.logical_or.reduce(hidden.fetch(box))[None])
             volume = replace(volume, unmasked=replace(unmasked, shape=(1, *volume.shape[1:])))
     if voxel_size is not None:
@@ -155,14 +156,7 @@ def open_volume(
 
 def stored_array(source: Source) -> Stored:
     """Open an address or an array as it is stored, before its axes are settled."""
-    return _located(source)[1]
-
-
-def _located(source: Source) -> tuple[Location | None, Stored]:
-    if not isinstance(source, str | PathLike):
-        return arrays.adopt(source)
-    path, dataset = split_address(source)
-    return path, read_stored(path, dataset)
+    return located(source).stored
 
 
 def _reflected(wanted: range, length: int) -> range:
@@ -180,16 +174,17 @@ class _Reader:
     axes: str
     channels: int
     dtype: np.dtype
+    frame: int
 
     def __call__(self, box: Box) -> np.ndarray:
-        parts = dict(zip("zyx", box.slices, strict=True))
+        parts = dict(zip("tzyx", (slice(self.frame, self.frame + 1), *box.slices), strict=True))
         order = sorted(range(len(self.axes)), key=lambda place: "czyx".find(self.axes[place]))
         with reading(f"{self.name} at {box}"):
             index = tuple(parts.get(axis, slice(None)) for axis in self.axes)
             return np.asarray(self.stored.array[index], self.dtype).transpose(order).reshape(self.channels, *box.shape)
 
     def __reduce__(self) -> tuple:
-        rest = (self.axes, self.channels, self.dtype)
+        rest = (self.axes, self.channels, self.dtype, self.frame)
         if self.path is None:
             return _Reader, (self.name, None, self.stored, *rest)
         return _reopened, (self.name, self.path, self.stored.dataset, *rest)
@@ -199,23 +194,36 @@ def _reopened(name: str, path: Location, dataset: str | None, *rest: Any) -> _Re
     return _Reader(name, path, read_stored(path, dataset), *rest)
 
 
-def _arranged(name: str, path: Location | None, stored: Stored, given: str | None, channels: int | None) -> Volume:
-    array = stored.array
+def _arranged(file: Located, given: str | None, channels: int | None) -> Volume:
+    name, path, stored, array = file.name + frame_suffix(file.frame), file.path, file.stored, file.stored.array
     dtype = np.dtype(array.dtype).newbyteorder("=")
     if dtype.kind not in "biuf" or len(array.shape) < 2 or 0 in array.shape:
         raise InputError(f"{name} is {array.shape} of {dtype}. A volume has real numbers along two or more axes.")
-    axes = settle_axes(name, array.shape, stored.axes, given, channels)
+    axes = settle_axes(name, array.shape, stored.axes, file.axes or given, channels)
+    _check_frame(file, axes)
     shape = tuple(int(array.shape[axes.index(axis)]) if axis in axes else 1 for axis in "czyx")
 
     chunk = dict(zip(axes, getattr(array, "chunks", None) or (), strict=False))
     by_section = chunk.get("z", 1) == 1 and chunk.get("y", 0) >= shape[2] and chunk.get("x", 0) >= shape[3]
-    fetch = _Reader(name, path and path.absolute(), stored, axes, shape[0], dtype)
+    fetch = _Reader(name, path and path.absolute(), stored, axes, shape[0], dtype, file.frame or 0)
     geometry = replace(stored, geometry=whole_geometry(stored)).geometry_along(axes)
     attributes = {key: value for key, value in stored.attributes.items() if key != ATTRIBUTE}
     volume = Volume(name, shape, dtype, fetch, geometry, attributes, path, stored.dataset, axes)
-    volume = replace(volume, is_remote=isinstance(path, Url))
+    volume = replace(volume, is_remote=isinstance(path, Url), frame=file.frame, view=frame_suffix(file.frame))
     lazy_name = array.name if isinstance(array, arrays.LazyVoxels) else None
     return replace(volume, files=stored.files, datasets=stored.datasets, by_section=by_section, lazy_name=lazy_name)
+
+
+def _check_frame(file: Located, axes: str) -> None:
+    """Refuse a whole time-lapse, which is no single volume, and a frame that is not there."""
+    shape = file.stored.array.shape
+    count = shape[axes.index("t")] if "t" in axes else 1
+    if (file.frame is None and count > 1) or (file.frame or 0) >= count:
+        raise InputError(
+            f"{file.name} is stored as {sizes_text(shape)} with axes {axes}: it has {count} time points, and one "
+            f"volume is needed here. Pick a frame from 0 to {count - 1}, as in {file.name}{FRAME}0, or name its axes "
+            "with --axes."
+        )
 
 
 def _selected(volume: Volume, channels: list[int]) -> Volume:

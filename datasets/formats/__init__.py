@@ -82,6 +82,19 @@ def format_by_suffix(path: Location) -> VolumeFormat | None:
     return next((kind for kind in FORMATS if path.name.lower().endswith(kind.suffixes)), None)
 
 
+def split_suffix(path: Location) -> tuple[str, str]:
+    """Split a file's name into its stem and, in lower case, the suffix of its format, which may be empty."""
+    name, kind = path.absolute().name, format_by_suffix(path)
+    suffix = next((each for each in (".ome.tif", *(kind.suffixes if kind else ())) if name.lower().endswith(each)), "")
+    return name[: len(name) - len(suffix)], suffix
+
+
+def is_plain_folder(folder: Path) -> bool:
+    """Tell whether a folder is neither a store, such as Zarr, nor DICOM."""
+    with reading(str(folder)):
+        return _format_of(folder) is _SECTIONS
+
+
 def output_format(path: Location) -> VolumeFormat:
     """Return the format in which a result of this name is written."""
     if isinstance(path, Url) and not (path.is_bucket and path.parts):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..geometry import Geometry
 from .stored import Stored, spatial_axes
-from .units import axis_aligned
+from .units import axis_aligned, seconds
 
 _LETTERS = {"channel": "c", "channels": "c", "time": "t"} | {letter: letter for letter in "tczyx"}
 
@@ -28,7 +28,10 @@ def described(stored: Stored) -> Stored:
             axes, units = "".join(axis_letter(tag["key"]) for tag in tags), _parsed(attributes.get("axis_units", {}))
             steps = [tag.get("resolution", 0) for tag in tags]
             geometry = axis_aligned(axes, steps, [units.get(axis) for axis in axes])
-            stored = replace(stored, axes=axes, geometry=geometry if geometry.has_unit else Geometry())
+            interval = seconds(dict(zip(axes, steps, strict=True)).get("t"), units.get("t"))
+            stored = replace(
+                stored, axes=axes, geometry=geometry if geometry.has_unit else Geometry(), interval=interval
+            )
     cremi = _cremi(attributes, stored.axes)
     if len(sizes := _numbers(attributes.get("element_size_um"))) in (2, 3):  # These are z,y,x, whatever the layout.
         fiji = axis_aligned("zyx"[-len(sizes) :], sizes, ["um"] * 3)

@@ -13,7 +13,7 @@ from ...engine.base.progress import log
 from .czi_subblocks import AXES, Subblock, decoded, directory
 from .planes import Window, chosen, part_name
 from .stored import Stored
-from .units import axis_aligned
+from .units import axis_aligned, seconds
 
 _CACHE = 64 << 20  # Bytes of decoded tiles that are kept for the next box.
 
@@ -89,4 +89,5 @@ def read(path: Path, dataset: str | None) -> Stored:
     steps = [float(metadata.findtext(f"*/Scaling/Items/Distance[@Id='{axis}']/Value") or 0) for axis in "ZYX"]
     starts = (scene.start[2:] * steps).tolist()
     geometry = axis_aligned("zyx", steps, ["m"] * 3, starts if any(starts) else None)
-    return Stored(scene, AXES.lower(), geometry, dataset=name)
+    interval = seconds(metadata.findtext("*/Information/Image/Dimensions/T/Positions/Interval/Increment"), "s")
+    return Stored(scene, AXES.lower(), geometry, dataset=name, interval=interval)

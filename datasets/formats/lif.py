@@ -12,7 +12,7 @@ import numpy as np
 from ..geometry import Geometry
 from .planes import Planes, Window, chosen, part_name
 from .stored import Stored
-from .units import axis_aligned
+from .units import axis_aligned, seconds
 
 _LETTERS = {1: "x", 2: "y", 3: "z", 4: "t", 5: "W", 6: "A", 9: "E", 10: "M", 11: "L"}  # By the values of DimID.
 
@@ -112,4 +112,6 @@ def read(path: Path, dataset: str | None) -> Stored:
         return np.ndarray(series.shape[3:], dtype, pages, start + t * time + z * depth, (rows, columns))[window]
 
     dtype = np.result_type(*(dtype for _, dtype in series.channels))
-    return Stored(Planes(series.shape, dtype, 3, plane), "tczyx", series.geometry, dataset=name)
+    frames = series.axes[0]
+    interval = seconds(frames.length / max(frames.size - 1, 1), frames.unit)
+    return Stored(Planes(series.shape, dtype, 3, plane), "tczyx", series.geometry, dataset=name, interval=interval)

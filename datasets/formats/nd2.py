@@ -13,7 +13,7 @@ from ...engine.base.progress import log
 from ..geometry import Geometry
 from .planes import Planes, Window, chosen, part_name
 from .stored import Stored
-from .units import axis_aligned
+from .units import axis_aligned, seconds
 
 _FRAME_AXES = ("C", "Y", "X", "S")  # Those within a frame, of which S counts colours. All others count frames.
 
@@ -45,6 +45,7 @@ def read(path: Path, dataset: str | None) -> Stored:
     with nd2.ND2File(path.absolute()) as file:
         sizes, dtype, attributes, geometry = dict(file.sizes), file.dtype, file.attributes, _geometry(file)
         is_packed = file.is_legacy or attributes.compressionType is not None
+        period = next((loop.parameters.periodMs for loop in file.experiment if loop.type == "TimeLoop"), None)
     positions, shape, lock = _positions(sizes), _shape(sizes), Lock()
     name = chosen(path, dataset, dict.fromkeys(positions, shape))
     loops = {axis: size for axis, size in sizes.items() if axis not in _FRAME_AXES}
@@ -62,7 +63,8 @@ def read(path: Path, dataset: str | None) -> Stored:
             pixels = pixels[:, *window[1:], ::-1].copy()  # Colours are stored as blue, green, red.
         return pixels.transpose(0, 3, 1, 2).reshape(-1, *pixels.shape[1:3])[window[0]]
 
-    return Stored(Planes(shape, dtype, 2, frame, is_packed), "tzcyx", geometry, dataset=name)
+    array = Planes(shape, dtype, 2, frame, is_packed)
+    return Stored(array, "tzcyx", geometry, dataset=name, interval=seconds(period, "ms"))
 
 
 def _geometry(file: Any) -> Geometry:

@@ -6,13 +6,13 @@ import numpy as np
 
 from ..geometry import Geometry
 from .conventions import axis_letter
-from .units import axis_aligned
+from .units import axis_aligned, seconds
 
 _Json = dict[str, Any]
 
 
-def read_level(multiscale: _Json, path: str) -> tuple[str, Geometry]:
-    """Return the letters of the axes and the geometry of the level that is stored at `path`.
+def read_level(multiscale: _Json, path: str) -> tuple[str, Geometry, float | None]:
+    """Return the letters of the axes, the geometry and the frame interval in seconds of the level stored at `path`.
 
     Before version 0.3 the axes were always tczyx, and before 0.4 bare names. Since 0.6 they belong to the named
     coordinate system that a transformation leads to.
@@ -35,13 +35,14 @@ def read_level(multiscale: _Json, path: str) -> tuple[str, Geometry]:
     )
     flat = _flattened(steps + further) if steps else []
     if not flat or len(world) != len(axes) or any(len(numbers) != len(axes) for _, numbers in flat):
-        return letters, Geometry()
+        return letters, Geometry(), None
     scale, shift = np.ones(len(axes)), np.zeros(len(axes))
     for kind, numbers in flat:
         scale, shift = (scale * numbers, shift * numbers) if kind == "scale" else (scale, shift + numbers)
     is_placed = any(kind == "translation" for kind, _ in flat)
     units = [axis.get("unit") if isinstance(axis, dict) else None for axis in world]
-    return letters, axis_aligned(letters, scale.tolist(), units, shift.tolist() if is_placed else None)
+    interval = seconds(scale[letters.index("t")], units[letters.index("t")]) if "t" in letters else None
+    return letters, axis_aligned(letters, scale.tolist(), units, shift.tolist() if is_placed else None), interval
 
 
 def _system(step: _Json, end: str) -> str | None:

@@ -10,6 +10,7 @@ import numpy as np
 from .mapped import Mapped
 from .nifti_header import read_geometry
 from .stored import Stored, unpack_attributes
+from .units import seconds
 from .values import blocks_of, scaled
 
 _HEADER_ROUNDING = 4 * float(np.finfo(np.float32).eps)  # The relative error of a slope or intercept, with room.
@@ -54,10 +55,12 @@ def read(path: Path, dataset: None) -> Stored:
     header, proxy, gzipped = image.header, image.dataobj, path.suffix.lower() == ".gz"
     attributes = unpack_attributes(extension.content for extension in header.extensions)
     axes, geometry = attributes.pop("axes", "xyztc??"[: image.ndim][::-1]), read_geometry(header)
+    interval = seconds(header["pixdim"][4], header.get_xyzt_units()[1])
     if colours := proxy.dtype.names:
         array = Mapped(path, proxy.offset, (*proxy.shape[::-1], len(colours)), "u1", gzipped=gzipped)
-        return Stored(array, f"{axes}c", geometry, attributes, has_alpha="A" in colours)
+        return Stored(array, f"{axes}c", geometry, attributes, has_alpha="A" in colours, interval=interval)
     raw = Mapped(path, proxy.offset, proxy.shape[::-1], proxy.dtype, gzipped=gzipped)
     slope, intercept = float(proxy.slope), float(proxy.inter)
     is_quantised = raw.dtype.kind in "iu" and abs(slope) < 1
-    return Stored((_Quantised if is_quantised else scaled)(raw, slope, intercept), axes, geometry, attributes)
+    voxels = (_Quantised if is_quantised else scaled)(raw, slope, intercept)
+    return Stored(voxels, axes, geometry, attributes, interval=interval)

@@ -91,10 +91,10 @@ def _described(array: Any, attributes: dict[str, Any], dimension_names: Sequence
 def _level(group: Location, name: str, dataset: str | None) -> Stored:
     """Open one level of a pyramid. Where the group's header does not fit the array, the array's own is used."""
     stored = _plain(group / name, dataset)
-    axes, geometry = ngff.read_level(_multiscale(group), name)
+    axes, geometry, interval = ngff.read_level(_multiscale(group), name)
     if len(axes) == len(stored.array.shape):
         keeps_own = not geometry.voxel_size and stored.geometry.voxel_size and stored.axes in (axes, None)
-        stored = replace(stored, axes=axes, geometry=stored.geometry if keeps_own else geometry)
+        stored = replace(stored, axes=axes, geometry=stored.geometry if keeps_own else geometry, interval=interval)
     attributes = {key: value for key, value in group_attributes(group).items() if key not in ("ome", "multiscales")}
     headers = filter(has_header, [group / ".zattrs", group / "zarr.json"])
     return replace(stored, attributes=attributes, files=[*stored.files, *headers])

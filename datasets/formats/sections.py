@@ -1,4 +1,4 @@
-"""A folder with a numbered file for each section."""
+"""A folder with a numbered file for each section, or for each frame of a time-lapse."""
 
 import re
 from dataclasses import replace
@@ -14,6 +14,9 @@ from ..geometry import ROUNDING, Geometry
 from . import format_by_suffix, read_stored
 from .mapped import Mapped
 from .stored import Stored, reading
+
+_SEPARATE = "If the files are separate pictures, give them as a pattern in quotes, such as '{}'."
+_TIME_WORD = re.compile(r"(?<![a-z])(t|tp|time|timepoint)_?$", re.IGNORECASE)  # What comes before a frame's number.
 
 
 class _Sections:
@@ -42,8 +45,9 @@ def read(path: Path, dataset: None) -> Stored:
     if len(files) == 1 and not re.search(r"\d", files[0].name):  # As in a training run's folder.
         raise InputError(f"{path} is a folder without numbered sections: it has only {files[0].name}. Name a volume.")
     first = read_stored(min(files))
+    outer = "t" if is_over_time(files) else "z"
     axes = (first.axes or "?").replace("z", "?") if first.array.shape[0] == 1 else first.axes or "z"
-    if "z" in axes:
+    if outer == "z" and "z" in axes:
         raise InputError(f"{min(files)} is a stack, so {path} is not a folder of sections. Name one file in it.")
     files = _in_order(path, files)
     # A format may have to see all files at once, to give them one type. Its arrays hold no file open.
@@ -58,12 +62,13 @@ def read(path: Path, dataset: None) -> Stored:
         if (array.shape, array.dtype.name) != (model.shape, model.dtype.name):
             raise InputError(
                 f"{file} is {array.shape} {array.dtype.name}, but {files[0].name} is {model.shape} "
-                f"{model.dtype.name}. All sections must have one size and type."
+                f"{model.dtype.name}. All sections must have one size and type. {_SEPARATE.format(path / '*')}"
             )
         arrays.append(array if read_alike or isinstance(array, Mapped) else None)
         geometries.append(section.geometry)
     stack = _Sections(files, arrays, first.array)
-    return Stored(stack, f"z{axes}", _stacked(geometries), files=files, has_alpha=first.has_alpha)
+    geometry = _stacked(geometries) if outer == "z" else geometries[0]
+    return Stored(stack, outer + axes, geometry, files=files, has_alpha=first.has_alpha)
 
 
 def _stacked(geometries: list[Geometry]) -> Geometry:
@@ -81,19 +86,37 @@ def _stacked(geometries: list[Geometry]) -> Geometry:
     return geometry
 
 
+def name_form(file: Path) -> str:
+    """Return what the names of one numbered series have in common."""
+    return re.sub(r"\d+", "#", file.name.lower())
+
+
+def section_numbers(files: list[Path]) -> list[int]:
+    """Return the first number that varies in the names of one series, or 0 for each if none does."""
+    return [int(match[0]) for match in _varying(files)] or [0] * len(files)
+
+
+def is_over_time(files: list[Path]) -> bool:
+    """Tell whether the names say that their numbers count time, as in `t000.tif` and `embryo_T12.tif`."""
+    return any(_TIME_WORD.search(match.string[: match.start()]) for match in _varying(files)[:1])
+
+
+def _varying(files: list[Path]) -> tuple[re.Match, ...]:
+    fields = zip(*(re.finditer(r"\d+", file.name) for file in files), strict=False)
+    return next((field for field in fields if len({int(match[0]) for match in field}) > 1), ())
+
+
 def _in_order(folder: Path, files: list[Path]) -> list[Path]:
     """Sort by the first number in the names that varies, which must rise in even steps."""
-    forms = {re.sub(r"\d+", "#", file.name.lower()) for file in files}
+    forms = set(map(name_form, files))
     if len(forms) > 1:
         raise InputError(
             f"{folder} mixes files named {' and '.join(sorted(forms)[:3])}, so the order of its sections is not "
-            "clear. Keep one numbered series in the folder."
+            f"clear. Keep one numbered series in the folder. {_SEPARATE.format(folder / '*')}"
         )
     if len(files) == 1:
         return files
-    fields = zip(*(map(int, re.findall(r"\d+", file.name)) for file in files), strict=True)
-    numbers = next((field for field in fields if len(set(field)) > 1), [0] * len(files))
-    ordered = sorted(zip(numbers, files, strict=True))
+    ordered = sorted(zip(section_numbers(files), files, strict=True))
     step = min(after - before for (before, _), (after, _) in pairwise(ordered))
     for (before, one), (after, other) in pairwise(ordered):
         if before == after:
@@ -104,6 +127,6 @@ def _in_order(folder: Path, files: list[Path]) -> list[Path]:
         if after - before != step:
             raise InputError(
                 f"{folder} has a gap: section {before + step} is missing between {one.name} and {other.name}. "
-                "Put it back, or copy a neighbour in its place."
+                f"Put it back, or copy a neighbour in its place. {_SEPARATE.format(folder / '*')}"
             )
     return [file for _, file in ordered]

@@ -37,6 +37,7 @@ class Stored:
     datasets: Sequence[tuple[Path, str]] = ()  # Every HDF5 file and name on the way to the voxels, links included.
     geometry_is_by_name: bool = False  # With no `axes`, it is for whichever prove to be z,y,x, not for stored order.
     has_alpha: bool = False  # The last channel is opacity.
+    interval: float | None = None  # The seconds from one frame of a time-lapse to the next.
 
     def geometry_along(self, axes: str) -> Geometry:
         """Return the geometry once the stored axes are known to be `axes`, which the user may have renamed."""

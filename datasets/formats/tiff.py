@@ -14,7 +14,7 @@ from . import imagej
 from .mapped import Mapped
 from .pages import Pages, check_whole
 from .stored import Stored, choose_dataset, unpack_attributes
-from .units import axis_aligned, position
+from .units import axis_aligned, position, seconds
 
 ATTRIBUTES_TAG = 65234  # A private tag, in which znn keeps its attributes.
 _MOST_PLANES = 1 << 24  # tifffile makes a list with an entry for each plane that OME's XML promises.
@@ -30,9 +30,10 @@ def read(path: Path, dataset: str | None) -> Stored:
     number = int(dataset if dataset in shapes else choose_dataset(path, dataset, shapes))
     series, first, metadata = file.series[number], file.pages.first, file.imagej_metadata or {}
     _check_complete(file, series)
-    axes = _axes(series)
+    axes, interval = _axes(series), seconds(metadata.get("finterval"), metadata.get("tunit", "sec"))
     if series.kind == "ome":
-        geometry = _ome_geometry(_ome_pixels(file)[number])
+        geometry = _ome_geometry(pixels := _ome_pixels(file)[number])
+        interval = seconds(pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))
     elif "unit" in metadata or metadata.keys() & {"xorigin", "yorigin", "zorigin"}:
         geometry = imagej.geometry(first, metadata, "z" in (axes or "z"))
     else:
@@ -46,7 +47,8 @@ def read(path: Path, dataset: str | None) -> Stored:
     else:
         array = Pages(file, series)
     files = [path, *sorted(others - {path.resolve()})]
-    return Stored(imagej.calibrated(array, metadata), axes, geometry, attributes, dataset, files, has_alpha=has_alpha)
+    array = imagej.calibrated(array, metadata)
+    return Stored(array, axes, geometry, attributes, dataset, files, has_alpha=has_alpha, interval=interval)
 
 
 def _open(path: Path) -> tifffile.TiffFile:

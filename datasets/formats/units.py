@@ -1,7 +1,8 @@
-"""Units of length, and a geometry from the numbers that a file gives for each axis."""
+"""Units of length and time, and a geometry from the numbers that a file gives for each axis."""
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,39 @@ _NANOMETRES = {
     }.items()
     for name in names.split()
 }
+_SECONDS = {
+    name: size
+    for size, names in {
+        1e-9: "ns nanosecond",
+        1e-6: "us µs μs usec microsecond",
+        1e-3: "ms msec millisecond",
+        1.0: "s sec second",
+        60.0: "min minute",
+        3600.0: "h hr hour",
+        86400.0: "d day",
+    }.items()
+    for name in names.split()
+}
+
+
+def _unit_name(unit: object) -> str:
+    """Return a unit in lower case. ImageJ writes letters beyond ASCII as Java escapes, such as `\\u00B5m`."""
+    return re.sub(r"\\u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), str(unit).strip()).lower()
 
 
 def _factor(unit: object) -> float | None:
-    """Return the nanometres in a unit. ImageJ writes letters beyond ASCII as Java escapes, such as `\\u00B5m`."""
-    name = re.sub(r"\\u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), str(unit).strip()).lower()
-    return None if name in ("ms", "us", "µs", "μs") else _NANOMETRES.get(name.removesuffix("s"))
+    """Return the nanometres in a unit."""
+    name = _unit_name(unit)
+    return None if name in _SECONDS else _NANOMETRES.get(name.removesuffix("s"))
+
+
+def seconds(interval: Any, unit: object) -> float | None:
+    """Return an interval in seconds, or None if it is no number above 0 or in no known unit."""
+    name = _unit_name(unit)
+    with suppress(TypeError, ValueError, KeyError):
+        if 0 < (found := float(interval) * _SECONDS[name if name in _SECONDS else name.removesuffix("s")]) < np.inf:
+            return float(f"{found:.7g}")
+    return None
 
 
 def nanometres(size: float | None, unit: object) -> float | None:

@@ -1,7 +1,7 @@
 """HDF5 results: a file of their own, or a dataset that joins the others in a file."""
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,14 @@ import h5py
 
 from ...engine.base.files import WINDOWS, replace_file, require_space
 from ...engine.base.locks import lock_as_hdf5_does
+from ...engine.base.progress import advance
 from ...engine.errors import InputError
 from ..formats.handles import open_hdf5, release_arrays
 from ..formats.hdf5 import read_attributes
 from ..formats.stored import reading
 from .hdf5_blocks import Hdf5Blocks
 from .hdf5_edit import CAN_EDIT_IN_PLACE, CannotEditInPlace, InPlaceEdit, end_of_data, redo
+from .metadata import hdf5_attributes
 
 _WORTH_COPYING = 3  # A file of up to this many times the result's size gains it on a copy, and a larger one in place.
 _REDO_LOG = "redo"  # In `OUT.partial`, where the writer of any dataset of the file finds it.
@@ -23,6 +25,8 @@ _REDO_LOG = "redo"  # In `OUT.partial`, where the writer of any dataset of the f
 
 class Hdf5Writer(Hdf5Blocks):
     """Puts the scratch file in place, or adds its dataset to a file that holds others."""
+
+    frame_suffix = ".h5"
 
     def existing(self) -> Mapping[str, Any] | None:
         if not self._has_content():
@@ -41,6 +45,18 @@ class Hdf5Writer(Hdf5Blocks):
     def room(self) -> int:
         kept, size = self._bytes_to_keep(), self.layout.wanted_bytes
         return size + (size if kept else 0) + (0 if self._suits_editing(kept) else kept)
+
+    def join(self, frames: Sequence[Path]) -> None:
+        layout, chunk = self.layout, self.frame(frames[0]).chunk_shape()
+        with h5py.File(self.scratch, "w", locking=False) as file:
+            chunks = (1, 1, *chunk)[-len(layout.stored_shape) :]
+            array = file.create_dataset(self.dataset, layout.stored_shape, layout.dtype, chunks=chunks)
+            array.attrs.update(hdf5_attributes(layout))
+            for time, frame in enumerate(map(self.frame, frames)):
+                for channel, box, voxels in frame.pieces(layout.wanted):
+                    array[*(time, channel)[: array.ndim - 3], *box.slices] = voxels
+                advance("Joining frames", time + 1, len(frames))
+            file.flush()  # Closing would swallow an error.
 
     def publish(self) -> None:
         if not (kept := self._bytes_to_keep()):

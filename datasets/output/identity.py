@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..fingerprint import shortened
+from ..frames import frame_suffix
 from ..volume import Volume
 from .layout import Layout
 
@@ -37,9 +38,9 @@ def mask_address(mask: Volume | None) -> str | None:
     """Return a result's attribute `mask`: where the mask can be opened again, "" if nowhere, or None without one."""
     if mask is None:
         return None
-    if mask.path is None or mask.view:
+    if mask.path is None or mask.view != frame_suffix(mask.frame):
         return ""
-    return f"{mask.path.absolute()}:/{mask.dataset}" if mask.dataset else str(mask.path.absolute())
+    return (f"{mask.path.absolute()}:/{mask.dataset}" if mask.dataset else str(mask.path.absolute())) + mask.view
 
 
 def digest(text: str) -> str:

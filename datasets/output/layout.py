@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..box import Box, Triple, triple
+from ..frames import TimeAxis
 from ..geometry import Geometry
 
 
@@ -24,6 +25,17 @@ class Layout:
     origin: Triple = (0, 0, 0)  # Where one of the blocks starts.
     share: float = 1  # Roughly how much of the region a mask leaves.
     geometry: Geometry = field(default_factory=Geometry)
+    time: TimeAxis | None = None  # If the result is a time-lapse. `shape` then is that of one frame.
+
+    @property
+    def frames(self) -> int:
+        """The number of frames, which is 1 without a time axis."""
+        return self.time.frames if self.time else 1
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        """The shape, with any time axis first."""
+        return (self.frames, *self.shape) if self.time else self.shape
 
     @property
     def box(self) -> Box:
@@ -32,12 +44,12 @@ class Layout:
 
     @property
     def axes(self) -> str:
-        """A letter for each axis of `shape`."""
-        return "czyx"[-len(self.shape) :]
+        """A letter for each axis of `stored_shape`."""
+        return "t" * bool(self.time) + "czyx"[-len(self.shape) :]
 
     @property
     def nbytes(self) -> int:
-        """The bytes of the whole result, uncompressed."""
+        """The bytes of the whole result or of one frame, uncompressed."""
         return prod(self.shape) * self.dtype.itemsize
 
     @property
@@ -47,8 +59,8 @@ class Layout:
 
     @property
     def wanted_bytes(self) -> int:
-        """The bytes of the voxels that are computed, allowing for a mask."""
-        return int(self.nbytes * self.wanted.size // self.box.size * self.share)
+        """The bytes of the voxels that are computed in all frames, allowing for a mask."""
+        return int(self.frames * self.nbytes * self.wanted.size // self.box.size * self.share)
 
     def blocks(self) -> Iterator[Box]:
         """Yield the cells of the grid, with x fastest, cut to the region."""

@@ -9,6 +9,8 @@ import numpy as np
 from ..formats.geometry_record import recorded
 from .layout import Layout
 
+_AXIS_TYPES = {"c": 1, "z": 2, "y": 2, "x": 2, "t": 8}  # The flags of VIGRA, which ilastik reads.
+
 
 def own_attributes(layout: Layout) -> dict[str, Any]:
     """Return the attributes that znn keeps in every format: the layout's, and its whole geometry."""
@@ -17,9 +19,14 @@ def own_attributes(layout: Layout) -> dict[str, Any]:
 
 def hdf5_attributes(layout: Layout) -> dict[str, Any]:
     """Return the attributes of an HDF5 dataset: znn's own, ilastik's axes, and Fiji's and CREMI's geometry."""
-    tags = [{"key": axis, "typeFlags": 1 if axis == "c" else 2} for axis in layout.axes]
-    axistags = json.dumps({"axes": [tag | {"resolution": 0, "description": ""} for tag in tags]})
-    attributes = {**own_attributes(layout), "axistags": axistags}
+    steps = {"t": interval} if (interval := layout.time and layout.time.interval) else {}
+    tags = [{"key": axis, "typeFlags": _AXIS_TYPES[axis], "resolution": steps.get(axis, 0)} for axis in layout.axes]
+    attributes = {
+        **own_attributes(layout),
+        "axistags": json.dumps({"axes": [tag | {"description": ""} for tag in tags]}),
+    }
+    if interval:
+        attributes["axis_units"] = json.dumps({"t": "seconds"})
     if size := layout.geometry.voxel_size:
         attributes |= {"element_size_um": np.divide(size, 1000), "resolution": size}
         if layout.geometry.origin:
@@ -35,15 +42,18 @@ def zarr_attributes(layout: Layout, name: str, factors: Sequence[np.ndarray], is
     geometry, rank = layout.geometry, len(layout.shape)
     units = [{"unit": "nanometer"} if side and geometry.has_unit else {} for side in geometry.spacing]
     axes = [{"name": axis, "type": "space"} | unit for axis, unit in zip("zyx", units, strict=True)]
-    levels = []
+    interval, levels = layout.time and layout.time.interval, []
+    step, start = ([interval or 1.0], [0.0]) if layout.time else ([], [])
     for level, factor in enumerate(factors):
         shift = np.add(geometry.offset, (factor - 1) / 2 * geometry.sides * is_averaged)
         steps = [
-            {"type": "scale", "scale": [1.0, *(factor * geometry.sides).tolist()][-rank:]},
-            {"type": "translation", "translation": [0.0, *shift.tolist()][-rank:]},
+            {"type": "scale", "scale": step + [1.0, *(factor * geometry.sides).tolist()][-rank:]},
+            {"type": "translation", "translation": start + [0.0, *shift.tolist()][-rank:]},
         ]
         levels.append({"path": str(level), "coordinateTransformations": steps})
     axes = [{"name": "c", "type": "channel"}, *axes][-rank:]
+    if layout.time:
+        axes.insert(0, {"name": "t", "type": "time"} | ({"unit": "second"} if interval else {}))
     return {
         **own_attributes(layout),
         "multiscales": [{"version": "0.4", "name": name, "axes": axes, "datasets": levels}],

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import zarr
 
 from ...engine.base.files import write_atomically
 from ...engine.base.pool import run_in_threads
+from ...engine.base.progress import advance
 from ..box import Box, Triple, triple
 from ..formats.omezarr import group_attributes
 from ..formats.stored import reading
@@ -33,9 +35,9 @@ def zarr_headers(layout: Layout, name: str, chunks: Sequence[Triple]) -> dict[st
     for level, (factor, chunk) in enumerate(zip(factors, chunks, strict=True)):
         group.create_array(
             str(level),
-            shape=(*layout.shape[:-3], *triple(-(-np.array(layout.box.shape) // factor))),
+            shape=(*layout.stored_shape[:-3], *triple(-(-np.array(layout.box.shape) // factor))),
             dtype=layout.dtype,
-            chunks=(1, *chunk)[-rank:],
+            chunks=(1, 1, *chunk)[-len(layout.axes) :],
             compressors=COMPRESSOR,
             chunk_key_encoding={"name": "v2", "separator": "/"},
             fill_value=0,
@@ -47,6 +49,7 @@ class ZarrWriter(PyramidWriter):
     """Builds the store in the scratch folder. Level 1 is usually written with the blocks, and the others at the end."""
 
     header = ".zattrs"
+    frame_suffix = ".zarr"
 
     def existing(self) -> Mapping[str, Any] | None:
         if not self.target.exists() or (self.target.is_dir() and not any(self.target.iterdir())):
@@ -72,6 +75,19 @@ class ZarrWriter(PyramidWriter):
             return False
         self._describe(finest)
         return True
+
+    def join(self, frames: Sequence[Path]) -> None:
+        def copy(source: ChunkedArray, target: ChunkedArray, time: int, channel: Channel, cell: Box) -> None:
+            target.save((time, *channel), cell, source.read(channel, cell.intersect(target.box)))
+
+        self._describe(self.frame(frames[0]).chunk_shape())
+        boxes = [coarser(self.layout.wanted, triple(factor)) for factor in level_factors(self.layout)]
+        for time, frame in enumerate(map(self.frame, frames)):
+            for source, target, box in zip(frame._levels, self._levels, boxes, strict=True):
+                chunks = product([source], [target], [time], self._channels, target.cells(box))
+                run_in_threads(copy, chunks, DISK_THREADS)
+                target.sync_folders([(time, *channel) for channel in self._channels], box)
+            advance("Joining frames", time + 1, len(frames))
 
     def _describe(self, finest: Triple) -> None:
         """Write the metadata of the group and of each level, given the shape of the finest level's chunks."""

@@ -1,7 +1,7 @@
 """Deciding which of an earlier run's blocks still hold. Whatever is damaged or in doubt is computed again."""
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -50,10 +50,7 @@ def resume(
     if changed and (overwrite or (is_mended and CHANGING_INPUT in journal.faults)):
         return None
     if changed:
-        raise InputError(
-            f"{address} was begun with another {' and '.join(changed)}, and is not finished. Repeat that command to "
-            "finish it, or start afresh with --overwrite."
-        )
+        raise begun_otherwise(address, changed)
     whole = _whole_cells(writer, cells, map_unordered)
     if len(whole) < len(cells):
         log.warning("%s: redoing %d finished block(s), found damaged or missing.", address, len(cells) - len(whole))
@@ -64,6 +61,14 @@ def resume(
     _remove_damaged_archives(writer.work)
     log.info("Resuming %s: its finished blocks are kept.", address)
     return journal.replaced(job, whole)
+
+
+def begun_otherwise(address: str, changed: Sequence[str]) -> InputError:
+    """Return the error for an unfinished result whose job differed in these parts."""
+    return InputError(
+        f"{address} was begun with another {' and '.join(changed)}, and is not finished. Repeat that command to "
+        "finish it, or start afresh with --overwrite."
+    )
 
 
 @contextmanager

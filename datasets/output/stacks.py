@@ -18,6 +18,8 @@ _SLAB = 16 << 20  # Bytes read at a time.
 class StackWriter(Hdf5Blocks):
     """Collects the blocks in a scratch HDF5 file, and converts that at the end. A format defines only `convert`."""
 
+    _frames: Sequence[Path] = ()  # A time-lapse is converted straight from these.
+
     @abstractmethod
     def convert(self, path: Path) -> None:
         """Write the whole result to a new file, from `planes` and `layout`."""
@@ -31,7 +33,10 @@ class StackWriter(Hdf5Blocks):
             return {}
 
     def room(self) -> int:
-        return self.layout.wanted_bytes + self.layout.nbytes
+        return (0 if self.layout.time else self.layout.wanted_bytes) + self.layout.frames * self.layout.nbytes
+
+    def join(self, frames: Sequence[Path]) -> None:
+        self._frames = frames
 
     def publish(self) -> None:
         path = self.folder / self.target.name
@@ -39,7 +44,11 @@ class StackWriter(Hdf5Blocks):
         replace_file(path, self.target)
 
     def planes(self, channels: Sequence[int]) -> Iterator[np.ndarray]:
-        """Yield the y,x planes of these channels: section by section, and within each, channel by channel."""
+        """Yield the y,x planes of these channels: frame by frame, section by section, and channel by channel."""
+        for blocks in map(self.frame, self._frames) if self._frames else [self]:
+            yield from blocks._own_planes(channels)
+
+    def _own_planes(self, channels: Sequence[int]) -> Iterator[np.ndarray]:
         whole = self.layout.box
         step = max(_SLAB * whole.shape[0] // self.layout.nbytes, 1)
         for slab in whole.blocks((step, *whole.shape[1:])):

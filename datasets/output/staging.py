@@ -19,6 +19,7 @@ from ...engine.base.progress import log
 from ...engine.errors import InputError
 from ..box import Box
 from ..fingerprint import Watch
+from ..frames import FRAME
 from ..volume import Volume
 from .existing import is_in_place
 from .identity import Identity, identity, in_terms_of_0_3, stamp
@@ -66,9 +67,8 @@ def open_output(
         watch.check(shared, is_final=True)
         return
     job = identity(job, layout)
-    attributes = {name: np.asarray(value).tolist() for name, value in layout.attributes.items() if value is not None}
-    writer = make_writer(address, replace(layout, attributes=attributes | {"znn_job": stamp(job)}))
-    with _claimed(writer, inputs):
+    writer = stamped_writer(address, layout, job)
+    with claimed(writer, inputs):
         if is_in_place(writer, job, overwrite, inputs):
             log.info("%s is already finished. --overwrite computes it again.", address)
             if Journal(writer.folder / "log").job in (job, in_terms_of_0_3(job), {}):
@@ -105,7 +105,19 @@ def open_output(
 def disk_needed(address: str | os.PathLike, layout: Layout) -> tuple[int, int]:
     """Return the bytes of disk that a result takes at its peak, if nothing compresses, and those that are free."""
     writer = make_writer(address, layout)
-    return writer.room(), free_space(writer.target)
+    return room_needed(writer), free_space(writer.target)
+
+
+def room_needed(writer: Writer) -> int:
+    """Return the bytes of disk that a result takes at its peak. A time-lapse's frames count twice: apart and joined."""
+    if not writer.layout.time:
+        return writer.room()
+    if not writer.frame_suffix:
+        raise InputError(
+            f"{writer.address} cannot have a time axis. Write .h5, .zarr, .tif or .nii.gz on a disk. For a file for "
+            f"each frame, end the input in {FRAME}* and put a * in the output's name, both in quotes."
+        )
+    return writer.room() + writer.layout.wanted_bytes
 
 
 @contextmanager
@@ -121,19 +133,30 @@ def _in_memory(layout: Layout, map_unordered: MapUnordered) -> Iterator[Output]:
         yield Output(list(layout.blocks()), store, lambda *_: None, Path(folder), array, map_unordered=map_unordered)
 
 
-def _start(writer: Writer, job: Identity, room: int) -> Journal:
-    """Make an empty result and return its journal."""
+def stamped_writer(address: str | os.PathLike, layout: Layout, job: Identity) -> Writer:
+    """Return the writer of a result, which will carry the layout's attributes as plain values, and the job's stamp."""
+    attributes = {name: np.asarray(value).tolist() for name, value in layout.attributes.items() if value is not None}
+    return make_writer(address, replace(layout, attributes=attributes | {"znn_job": stamp(job)}))
+
+
+def make_folder(writer: Writer, room: int) -> None:
+    """Give a writer an empty scratch folder, if the disk has `room` bytes free."""
     discard(writer.folder)
     require_space(writer.target, room, writer.address)
     is_private = writer.target.exists() and not writer.target.stat().st_mode & stat.S_IROTH
     writer.folder.mkdir(0o700 if is_private else 0o777)
+
+
+def _start(writer: Writer, job: Identity, room: int) -> Journal:
+    """Make an empty result and return its journal."""
+    make_folder(writer, room)
     writer.work.mkdir()
     writer.create()
     return Journal(writer.folder / "log").begin(job)
 
 
 @contextmanager
-def _claimed(writer: Writer, inputs: Sequence[Volume | Path | str]) -> Iterator[None]:
+def claimed(writer: Writer, inputs: Sequence[Volume | Path | str]) -> Iterator[None]:
     """Be the only command that writes the target, which must be no input. An `OSError` becomes an `InputError`."""
     folder, busy = (
         writer.folder.parent,

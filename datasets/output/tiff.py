@@ -17,6 +17,8 @@ from .stacks import StackWriter
 class TiffWriter(StackWriter):
     """Writes an ImageJ hyperstack, or OME-TIFF if the name or the type of the voxels calls for it."""
 
+    frame_suffix = ".h5"
+
     def room(self) -> int:
         if self.layout.dtype.name in ("uint64", "int64"):
             raise InputError(f"{self.target} cannot hold 64-bit ids. Write .h5 or .zarr.")
@@ -25,18 +27,22 @@ class TiffWriter(StackWriter):
     def convert(self, path: Path) -> None:
         (depth, height, width), dtype = self.layout.box.shape, self.layout.dtype
         is_ome = ".ome." in path.name.lower() or dtype.name not in ("uint8", "uint16", "float32")
-        axes = "ZCYX" if is_ome else "ZCYXS"  # For ImageJ, tifffile would take a width of 1 for the samples.
-        is_big = self.layout.nbytes > 4e9
+        axes = "TZCYX" if is_ome else "TZCYXS"  # For ImageJ, tifffile would take a width of 1 for the samples.
+        frames, interval = self.layout.frames, self.layout.time and self.layout.time.interval
+        is_big = frames * self.layout.nbytes > 4e9
         geometry, count = self.layout.geometry, len(self.channels)
         spacing = zip("zyx", geometry.spacing, strict=True)
         sides = {axis: side / 1000 for axis, side in spacing if side and geometry.has_unit}
         origin = {axis: geometry.offset["zyx".index(axis)] / 1000 for axis in sides if geometry.origin}
-        metadata = _ome_metadata(sides, origin, depth, count) if is_ome else _imagej_metadata(sides, origin)
+        sections = np.tile(np.arange(depth).repeat(count), frames)
+        metadata = _ome_metadata(sides, origin, sections) if is_ome else _imagej_metadata(sides, origin)
+        if interval:
+            metadata |= {"TimeIncrement": interval, "TimeIncrementUnit": "s"} if is_ome else {"finterval": interval}
         resolution = (1 / sides["x"], 1 / sides["y"]) if {"x", "y"} <= sides.keys() and not is_ome else None
         tifffile.imwrite(
             path,
             self.planes(self.channels),
-            shape=(depth, count, height, width, 1)[: len(axes)],
+            shape=(frames, depth, count, height, width, 1)[: len(axes)],
             dtype=dtype,
             ome=is_ome,
             imagej=not is_ome,
@@ -55,10 +61,10 @@ def _imagej_metadata(sides: Mapping[str, float], origin: Mapping[str, float]) ->
     return metadata | ({"unit": "um"} if sides else {}) | ({"spacing": sides["z"]} if "z" in sides else {})
 
 
-def _ome_metadata(sides: Mapping[str, float], origin: Mapping[str, float], depth: int, channels: int) -> dict[str, Any]:
-    """Return OME's voxel size and the position of each plane, from lengths in µm by axis."""
+def _ome_metadata(sides: Mapping[str, float], origin: Mapping[str, float], sections: np.ndarray) -> dict[str, Any]:
+    """Return OME's voxel size and the position of each plane, from lengths in µm by axis and each plane's z."""
     metadata: dict[str, Any] = {f"PhysicalSize{axis.upper()}": side for axis, side in sides.items()}
-    sections, planes = np.arange(depth).repeat(channels), {}
+    planes = {}
     for axis, at in origin.items():
         planes[f"Position{axis.upper()}"] = (at + sections * (sides[axis] if axis == "z" else 0.0)).tolist()
         planes[f"Position{axis.upper()}Unit"] = ["µm"] * len(sections)

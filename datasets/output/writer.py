@@ -1,12 +1,13 @@
 """The base class of each format's writer, and the checksum of stored voxels."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from math import prod
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -43,6 +44,7 @@ class Writer(ABC):
     """Builds one result in a scratch `folder`, and then moves it to `target`. Its constructor touches nothing."""
 
     is_shareable = False  # Whether several processes may write at once, each to chunks of its own.
+    frame_suffix = ""  # If the format has a time axis, the format of the frames that `join` takes.
 
     def __init__(self, address: str | PathLike, layout: Layout):
         path, dataset = split_address(address)
@@ -105,6 +107,16 @@ class Writer(ABC):
 
         Its journals are `log1`, `log2` and so on. They are removed if a block has to be computed again.
         """
+
+    def join(self, frames: Sequence[Path]) -> None:
+        """Make the result of a time-lapse ready to `publish`, from the finished result of each frame."""
+        raise NotImplementedError
+
+    def frame(self, path: Path) -> Self:
+        """Return a writer that reads back one of the frames that `join` is given, as if it had just written it."""
+        writer = type(self)(self.address, replace(self.layout, time=None))
+        writer.scratch, writer.dataset = path, "main"
+        return writer
 
     @abstractmethod
     def publish(self) -> None:

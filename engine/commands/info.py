@@ -4,12 +4,15 @@ from os import PathLike, fspath
 from typing import Any, TypedDict, Unpack, cast
 
 from ...datasets import description
+from ...datasets.series import Member, series_files, spread
 from ...datasets.volume import open_volume
 from ...datasets.voxel_size import in_nanometres
 from ..base.options import Chosen, checked
 from ..base.shared_options import ReadingOptions, VolumeLike
 from ..errors import InputError
 from ..networks.formats import names_network
+
+_FRAMES_READ = 5  # Of a time-lapse, evenly spread.
 
 
 class Description(TypedDict, total=False):
@@ -34,6 +37,13 @@ class Description(TypedDict, total=False):
     label_values: list[int] | None
     blank_sections: list[int]
     attributes: dict[str, Any]
+    # A time-lapse or many files. The keys above are then those of the first volume.
+    frames: int
+    frame_interval: float | None  # In seconds.
+    volumes: list["Description"]  # Each file, or some of its frames, with the next three keys where they apply.
+    file: str
+    frame: int
+    time_s: float
     # A network
     inputs: dict[str, int]
     outputs: dict[str, int]
@@ -54,9 +64,19 @@ def describe(subject: VolumeLike, **options: Unpack[ReadingOptions]) -> Descript
     """Describe a volume, or the network or model at a path, as `znn info` does."""
     chosen = Chosen(ReadingOptions, options)
     if not (isinstance(subject, str | PathLike) and names_network(subject)):
-        return cast(Description, description.describe(open_volume(subject, **vars(chosen))))
+        return _describe_volumes(subject, chosen)
     if chosen.axes or chosen.channels:
         raise InputError(f"{subject} is a network, and --axes and --channels are for volumes. Leave them out.")
     from ..networks.summary import summarize  # Volumes need not wait for the engine's import.
 
     return cast(Description, summarize(fspath(subject), chosen.voxel_size and in_nanometres(chosen.voxel_size)))
+
+
+def _describe_volumes(subject: VolumeLike, chosen: Chosen) -> Description:
+    def facts(member: Member) -> Description:
+        time = {"frames": member.time.frames, "frame_interval": member.time.interval} if member.time else {}
+        return cast(Description, member.place | description.describe(open_volume(member.source, **vars(chosen))) | time)
+
+    files = series_files(subject, {}, chosen.axes)
+    rows = [facts(member) for file in files for member in spread(file.members(is_quiet=True), _FRAMES_READ)]
+    return {**rows[0], "volumes": rows} if files[0].name or "frames" in rows[0] else rows[0]

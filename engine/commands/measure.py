@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from os import PathLike, fspath
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -24,8 +24,8 @@ from ...datasets.predictions import (
     within,
 )
 from ...datasets.selection import open_mask
+from ...datasets.series import Member, Partner, map_members, series_files
 from ...datasets.volume import Volume, open_volume
-from ...datasets.wildcard import expand
 from ..base.options import Chosen, checked
 from ..base.progress import log
 from ..base.shared_options import PathName, VolumeLike
@@ -34,7 +34,7 @@ from ..metrics.meaning import recorded_classes, without_strays
 from ..metrics.morphometry.blocks import LabelledRegion, sum_objects
 from ..metrics.morphometry.columns import Space, Table, intensity_columns, shape_columns, size_columns
 from ..metrics.morphometry.meshes import marching_cubes, write_mesh
-from ..metrics.morphometry.summary import summarise
+from ..metrics.morphometry.summary import PlacedTable, summarise, with_places
 from ..metrics.morphometry.sums import ObjectSums
 from ..metrics.morphometry.tables import from_rows, joined, write_csv
 from ..parallel import open_executor
@@ -57,25 +57,30 @@ def measure(
 ) -> Measurements:
     """Measure each object of a volume of ids, or each class of a class map or of class probabilities.
 
-    `objects` is an address, an array or an open volume, or for many volumes a pattern or a list of addresses. The
+    `objects` is an address, an array or an open volume, or for many a pattern, a folder or a list. The
     keywords are the flags of `znn measure`. Returns the table, and saves it as a CSV file if `out` is given.
     """
     chosen = Chosen(MeasureOptions, options)
-    jobs = _paired(objects, chosen.image, chosen.mask)
+    partners = {
+        "--image": Partner(chosen.image, chosen.image_axes, may_be_shared=True),
+        "--mask": Partner(chosen.mask, may_be_shared=True),
+    }
+    files = series_files(objects, partners, chosen.axes)
     outputs = [check_output(path, ".csv", chosen.overwrite) if path else None for path in (out, chosen.summary)]
     if chosen.mesh_ids and not chosen.meshes:
         raise InputError("--mesh-ids chooses among meshes. Name their folder with --meshes.")
     if chosen.meshes:
         marching_cubes()
-    for source, image, _ in [*jobs.values()][1:]:  # A bad file shows now, and not after the work on the others.
-        _open_objects(source, image, chosen)
+    if len(files) > 1 and chosen.image is not None and files[0].partners["--image"] is files[-1].partners["--image"]:
+        log.warning("Every volume is measured on one image. For an image each, give --image as a pattern too.")
+    for file in files[1:]:  # A bad file shows now, and not after the work on the others.
+        _open_objects(file.members(is_quiet=True)[0], chosen)
     with open_executor(chosen) as executor:
-        tables = {name: _measure_volume(name, *job, chosen, executor) for name, job in jobs.items()}
-    if len({"id" in table for table in tables.values()}) > 1:
+        work = partial(_measure_volume, chosen, executor)
+        tables = [each for file in files for each in map_members(work, file.members())]
+    if len({"id" in table for _, table in tables}) > 1:
         raise InputError("Some of these volumes hold objects and some classes. Measure them apart, or give --task.")
-    for name, table in tables.items() if "" not in tables else ():
-        tables[name] = {"file": np.full(len(table["voxels"]), name, object), **table}
-    result = Measurements(joined(list(tables.values())))
+    result = Measurements(with_places(tables))
     result.summary = summarise(tables)
     for path, table in zip(outputs, (result, from_rows(result.summary)), strict=True):
         if path:
@@ -83,39 +88,10 @@ def measure(
     return result
 
 
-def _paired(objects: Any, image: Any, mask: Any) -> dict[str, tuple[Any, Any, Any]]:
-    """Return each volume with its image and mask, under its address, or under "" if it is the only one asked for.
-
-    Patterns pair by the text that `*` stands for. One mask may serve all volumes, and so may one image.
-    """
-    if not isinstance(objects, Sequence | PathLike):
-        return {"": (objects, image, mask)}
-    patterns = [fspath(each) for each in ([objects] if isinstance(objects, str | PathLike) else objects)]
-    found = [(text, address) for pattern in patterns for text, address in expand(pattern).items()]
-    if not found:
-        raise InputError("The list of volumes to measure is empty.")
-    columns: list[list] = [[address for _, address in found]]
-    for option, source in ("--image", image), ("--mask", mask):
-        if isinstance(source, str | PathLike) and "*" in fspath(source):
-            matches = expand(source)
-            if orphan := next((address for text, address in found if text not in matches), None):
-                raise InputError(
-                    f"{orphan} has no {option} among {source}. Give both as patterns in quotes, in which * stands for "
-                    "the same text."
-                )
-            columns.append([matches[text] for text, _ in found])
-        else:
-            if option == "--image" and source is not None and len(found) > 1:
-                log.warning("Every volume is measured on one image. For an image each, give --image as a pattern too.")
-            columns.append([source] * len(found))
-    is_single = len(patterns) == 1 and "*" not in patterns[0]
-    return {"" if is_single else job[0]: job for job in zip(*columns, strict=True)}
-
-
-def _open_objects(source: VolumeLike, image: VolumeLike | None, chosen: Chosen) -> tuple[Volume, Volume | None]:
+def _open_objects(member: Member, chosen: Chosen) -> tuple[Volume, Volume | None]:
     """Open the objects and their image. Objects with no voxel size take that of an image of their shape."""
-    volume = within(open_volume(source, chosen.axes, chosen.voxel_size), chosen.roi)
-    if image is None:
+    volume = within(open_volume(member.source, chosen.axes, chosen.voxel_size), chosen.roi)
+    if (image := member.partners["--image"]) is None:
         if chosen.channels or chosen.offset or chosen.image_axes:
             raise InputError("--channels, --offset and --image-axes describe the --image, but there is none.")
         return volume, None
@@ -168,11 +144,9 @@ def _holds_probabilities(volume: Volume) -> bool:
     return is_classes
 
 
-def _measure_volume(
-    name: str, source: VolumeLike, image: VolumeLike | None, mask: VolumeLike | None, chosen: Chosen, executor: Executor
-) -> Table:
-    """Return the table of one volume, and save its meshes."""
-    volume, intensities = _open_objects(source, image, chosen)
+def _measure_volume(chosen: Chosen, executor: Executor, member: Member) -> PlacedTable:
+    """Return the table of one volume with its place in the series, and save its meshes."""
+    (volume, intensities), mask = _open_objects(member, chosen), member.partners["--mask"]
     intensities = intensities and _image_on(intensities, volume, is_placed=bool(chosen.offset))
     region, space = computed_region(volume), Space.of(volume)
     if not space.is_metric:
@@ -191,6 +165,7 @@ def _measure_volume(
     elif content is None:
         _question_objects(volume.name, sums, region)
     if chosen.meshes:
+        name = member.file + ("" if member.frame is None else f"_t{member.frame}")
         _write_meshes(Path(chosen.meshes), name, labelled, sums, space, chosen)
 
     table = size_columns(sums, space, measured)
@@ -199,7 +174,7 @@ def _measure_volume(
     if intensities:
         channels = chosen.channels or range(intensities.shape[0])
         table |= intensity_columns(sums, [f"_c{channel}" if len(channels) > 1 else "" for channel in channels])
-    return _with_classes(table, sums.ids, recorded_classes(ids) or []) if labelled.is_classes else table
+    return member.place, _with_classes(table, sums.ids, recorded_classes(ids) or []) if labelled.is_classes else table
 
 
 def _may_be_mask(sums: ObjectSums) -> bool:

@@ -25,7 +25,7 @@ def predict(
 ) -> np.ndarray | None:
     """Run a model over a whole volume, and return the c,z,y,x prediction or write it to `out`.
 
-    Several models, as a list, are averaged. With `labels`, the result is z,y,x.
+    Several models, as a list, are averaged. With `labels`, the result is z,y,x. That of a time-lapse has time first.
     `volume` is an address, or a z,y,x or c,z,y,x array, which may be lazy. The keywords are the flags of `znn infer`.
     With `roi`, the array is that of the region alone, while a file keeps the volume's shape.
     The same call again resumes an unfinished `out`, and returns at once if it is finished.
@@ -38,7 +38,7 @@ def predict(
 def predict_many(
     model: ModelsLike, volumes: PathName | Iterable[PathName], out: PathName, **options: Unpack[PredictOptions]
 ) -> list[str]:
-    """Predict every volume that the addresses or patterns name, and return the outputs' addresses.
+    """Predict every volume that the addresses, patterns or folders of pictures name, and return the outputs' addresses.
 
     With several volumes, `out` is a folder, or has a `*` for each volume's name. All are checked before any is run.
     """

@@ -24,10 +24,9 @@ from .predictors.base import TileWork, checksum
 from .predictors.choice import make_predictor
 from .predictors.ensemble import Ensemble
 from .steps.pipeline import Pipeline
-from .steps.scan import check_overflow
+from .storing import as_stored
 
 PIECE = 64  # Planes of a block that are written while the next are computed.
-_STRETCH = 1 << 17  # The number of values that stay in the CPU's cache between passes.
 
 
 @dataclass
@@ -114,7 +113,7 @@ class Blocks:
 
         def keep(block: Box, crc: int, box: Box, voxels: np.ndarray | None) -> None:
             if voxels is not None:
-                stored[block] += store(box, _stored(voxels, box, self.options))
+                stored[block] += store(box, as_stored(voxels, box, self.pipelines[0].volume, self.options))
             if box.stop == block.stop:
                 record(block, crc, stored.pop(block, 0))
                 if (scratch := self._scratch(block)) != self.folder:
@@ -131,16 +130,3 @@ class Blocks:
 def _lazily(compute: Callable[[Any], Iterator[Any]], voxels: Any) -> Iterator[Any]:
     """Put off a computation until its pieces are asked for, and let go of its input after the last."""
     yield from compute(voxels)
-
-
-def _stored(voxels: np.ndarray, box: Box, options: Chosen) -> np.ndarray:
-    """Check that a prediction is finite, and return it in the result's type. Bytes overwrite their floats."""
-    if voxels.dtype.kind != "f":
-        return voxels[0]  # Labels have no axis of channels.
-    source = np.ascontiguousarray(voxels).reshape(-1)
-    target = source.view(np.uint8)[: len(source)] if options.uint8 else source
-    for start in range(0, voxels.size, _STRETCH):
-        part = check_overflow(source[start : start + _STRETCH], box)
-        if options.uint8:
-            target[start : start + _STRETCH] = part * 255 + 0.5
-    return target.reshape(voxels.shape)

@@ -59,6 +59,9 @@ def prepared(model: Model, options: Chosen) -> Model:
         )
     if options.uint8 and not output_function(model):
         raise InputError("--uint8 is for probabilities, and this network gives plain values. See --output-function.")
+    is_image = model.task == "values" or not (model.task or output_function(model) or final_labels(model))
+    if options.keep_type and (options.uint8 or options.labels or not is_image):
+        raise InputError("--keep-type is for restored images. For probabilities there is --uint8, or --labels.")
     if not network.geometry.dense:
         _check_other_resolution(model, options)
     if len(network.outputs) > 1:

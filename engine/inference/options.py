@@ -41,6 +41,7 @@ class PredictOptions(VolumeOptions, WorkerOptions, MachineOptions, total=False):
     folds: Folds
     resample: Annotated[bool, switch("Run at the model's voxel size.")]
     uint8: Annotated[bool, switch("Store probabilities as 0 to 255.")]
+    keep_type: Annotated[bool, switch("Store a restored image in its input's type, rounded and clipped.")]
     normalize: Annotated[str | None, Option(_RULES, "RULE", IMPORTED)]
     output_function: Annotated[
         Literal["sigmoid", "softmax"] | None, Option("Turn a network's logits into probabilities.", panel=IMPORTED)

@@ -16,6 +16,7 @@ from .budget import MemoryBudget
 from .models import ModelSet
 from .predictors.choice import make_predictor
 from .steps.pipeline import Pipeline
+from .storing import stored_type
 
 _MASK_SAMPLES = 32  # Tiles from which the share that a mask leaves is estimated.
 _WORTH_A_SECOND_PLAN = 30  # Seconds of work.
@@ -59,7 +60,7 @@ class InferencePlan:
         attributes = self._meaning() | {"region": [region.start, region.stop], "mask": mask_address(mask_file)}
         layout = Layout(
             predictor.shape if self._models.result_labels else (predictor.channels, *predictor.shape),
-            np.dtype("uint8") if self._options.uint8 else predictor.dtype,
+            stored_type(self.pipelines[0].volume, self._options, predictor.dtype),
             self.tiling.tile,
             attributes=attributes,
             region=region,

@@ -9,20 +9,21 @@ from typing import Any, Self, Unpack, overload
 import numpy as np
 
 from ...datasets.cases import open_case
-from ...datasets.output import Inputs
+from ...datasets.output.many import each_output, produce
+from ...datasets.output.naming import is_one_file
+from ...datasets.series import Member, Partner, SeriesFile, series_files
 from ...datasets.volume import Volume, open_volume
 from ..base.options import Chosen, checked
-from ..base.progress import log
 from ..base.shared_options import PathName, VolumeLike
 from ..errors import InputError
 from ..parallel import open_executor
-from ..parallel.forecast import Forecast
+from ..parallel.forecast import Forecast, forecast_file
+from .cases import as_cases, takes_cases
 from .declared_axes import declared_axes
 from .forecast import forecast_job
 from .job import InferenceJob
 from .matching import check_volume
 from .models import ModelSet, ModelsLike
-from .naming import name_outputs, takes_cases
 from .options import PredictOptions, VolumeOptions
 from .plan import InferencePlan
 
@@ -68,7 +69,8 @@ class Predictor:
     ) -> np.ndarray | None:
         """Return the c,z,y,x prediction of a volume, or write it to `out`, as the function `predict` does."""
         with self._turn:
-            return self._job(volume, options).run(out, self._models.files)
+            chosen = self._chosen(options)
+            return produce(_only_file(volume, chosen), out, partial(self._job, chosen=chosen), chosen.overwrite)
 
     @checked
     def predict_many(
@@ -76,10 +78,11 @@ class Predictor:
     ) -> list[str]:
         """Predict every volume that the addresses or patterns name, as the function `predict_many` does."""
         with self._turn:
-            outputs = self._outputs(volumes, out, options)
-            for job, output in self._jobs(outputs, options):
-                job.run(output, ())
-        return list(outputs)
+            chosen, outputs = self._chosen(options), []
+            for output, file in self._outputs(volumes, out, chosen):
+                produce(file, output, partial(self._job, chosen=chosen), chosen.overwrite)
+                outputs.append(output)
+        return outputs
 
     @checked
     def forecast(
@@ -87,14 +90,18 @@ class Predictor:
     ) -> list[Forecast]:
         """Estimate the time, memory and disk that `predict_many` would take for each volume, and write nothing."""
         with self._turn:
-            jobs = self._jobs(self._outputs(volumes, out, options), options)
-            return [forecast_job(job, output) for job, output in jobs]
+            chosen = self._chosen(options)
+            return [
+                forecast_file(file, output, partial(self._job, chosen=chosen), partial(forecast_job, out=output))
+                for output, file in self._outputs(volumes, out, chosen)
+            ]
 
     @checked
     def plan(self, volume: VolumeLike) -> InferencePlan:
         """Choose the tiles for a volume, and tell how much memory they would take, without computing any."""
         with self._turn:
-            return self._job(volume, {}).plan
+            chosen = self._chosen({})
+            return self._job(_only_file(volume, chosen).members()[0], chosen).plan
 
     @property
     def _models(self) -> ModelSet:
@@ -102,27 +109,22 @@ class Predictor:
             raise InputError("This Predictor is closed. Make a new one, or use it inside its `with` block.")
         return self._loaded
 
-    def _outputs(
-        self, volumes: PathName | Iterable[PathName], out: PathName, options: Mapping[str, Any]
-    ) -> dict[str, str]:
-        opener = partial(self._volume, options=Chosen(PredictOptions, {**self._options, **options}))
-        return name_outputs(volumes, out, opener if takes_cases(self._models.models[0]) else None)
+    def _chosen(self, options: Mapping[str, Any]) -> Chosen:
+        return Chosen(PredictOptions, {**self._options, **options})
 
-    def _job(self, source: VolumeLike, options: Mapping[str, Any]) -> InferenceJob:
-        chosen = Chosen(PredictOptions, {**self._options, **options})
-        return InferenceJob(self._models, self._volume(source, chosen), chosen, self._executor)
+    def _outputs(self, volumes: Any, out: PathName, chosen: Chosen) -> Iterator[tuple[str, SeriesFile]]:
+        """Yield each output with its input, after checking that all inputs suit the model and none is replaced."""
+        has_cases = takes_cases(self._models.models[0])
+        files = _files(volumes, chosen, folders_are_stacks=has_cases or is_one_file(out))
+        files = as_cases(files, partial(self._volume, options=chosen)) if has_cases else files
+        return each_output(files, out, lambda member: [self._volume(member.source, chosen), *self._models.files])
 
-    def _jobs(self, outputs: dict[str, str], options: Mapping[str, Any]) -> Iterator[tuple[InferenceJob, str]]:
-        """Yield each job with its output, after checking that no output would replace the input of any job."""
-        inputs, chosen = Inputs(self._models.files), Chosen(PredictOptions, {**self._options, **options})
-        for address in outputs.values():
-            inputs.add(self._volume(address, chosen))
-        for output in outputs:
-            inputs.protect_from(output)
-        for number, (output, address) in enumerate(outputs.items(), 1):
-            if len(outputs) > 1:
-                log.info(f"Volume {number} of {len(outputs)}: {address}")
-            yield self._job(address, options), output
+    def _job(self, member: Member, chosen: Chosen) -> InferenceJob:
+        chosen, volume = (
+            Chosen(given=vars(chosen) | {"mask": member.partners["--mask"]}),
+            self._volume(member.source, chosen),
+        )
+        return InferenceJob(self._models, volume, chosen, self._executor, is_frame=bool(member.time))
 
     def _volume(self, source: VolumeLike, options: Chosen) -> Volume:
         """Open a volume, and check that the model suits its channels and its voxel size."""
@@ -134,6 +136,17 @@ class Predictor:
         for model in self._models.models:
             check_volume(model, volume, options)
         return volume
+
+
+def _files(volumes: Any, chosen: Chosen, folders_are_stacks: bool) -> list[SeriesFile]:
+    return series_files(volumes, {"--mask": Partner(chosen.mask, may_be_shared=True)}, chosen.axes, folders_are_stacks)
+
+
+def _only_file(volume: VolumeLike, chosen: Chosen) -> SeriesFile:
+    first, *others = _files(volume, chosen, folders_are_stacks=True)
+    if others:
+        raise InputError(f"{volume} stands for {len(others) + 1} volumes. Predict them with `predict_many`.")
+    return first
 
 
 def _check_for_workers(models: ModelSet, options: Chosen) -> None:

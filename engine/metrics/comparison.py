@@ -18,6 +18,10 @@ from ..errors import InputError
 from .contingency import ContingencyTable
 
 
+class NothingToScore(InputError):
+    """The truth is unknown everywhere, as in a frame that nobody has labelled."""
+
+
 @dataclass(frozen=True)
 class Comparison:
     """A prediction and its truth on one grid, with what tells the known voxels from the unknown."""
@@ -54,7 +58,7 @@ class Comparison:
             if self.truth.path:
                 advance("Scoring", done, len(boxes))
         if is_empty:
-            raise InputError(f"No voxel of {self.truth.name} is left to score. Check --mask and --ignore.")
+            raise NothingToScore(f"No voxel of {self.truth.name} is left to score. Check --mask and --ignore.")
 
     def contingency_table(self) -> ContingencyTable:
         """Count the contingency table of the known voxels. Both volumes must hold labels."""

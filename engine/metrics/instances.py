@@ -68,6 +68,11 @@ def _matches(table: ContingencyTable) -> Evaluation:
     hits = table.select((table.count >= MATCHING_IOU * union) & (table.truth != 0) & (table.found != 0))
     # An object cut exactly in half meets the bound twice, but is matched once.
     matched = len(np.unique(hits.truth)) + len(np.unique(hits.found)) - len(hits.count)
+    return matching_scores(true, found, matched)
+
+
+def matching_scores(true: int, found: int, matched: int) -> Evaluation:
+    """Return F1, precision and recall, with the numbers of objects that they come from."""
     return {
         "f1": 2 * matched / (true + found) if true + found else None,
         "precision": matched / found if found else None,

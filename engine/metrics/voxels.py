@@ -43,10 +43,17 @@ def class_scores(comparison: Comparison, classes: Sequence[int] | None, threshol
     by_class = {str(value): _one_class(table, value) for value in values}
     return {
         "voxel_error": float(table.count[table.truth != table.found].sum() / table.count.sum()),
+        **class_means(by_class),
+        "voxels": int(table.count.sum()),
+    }
+
+
+def class_means(by_class: dict[str, OneClass]) -> Evaluation:
+    """Return the scores of the classes with their means, which leave out class 0."""
+    return {
         "mean_dice": mean([row["dice"] for value, row in by_class.items() if value != "0"]),
         "mean_iou": mean([row["iou"] for value, row in by_class.items() if value != "0"]),
         "classes": by_class,
-        "voxels": int(table.count.sum()),
     }
 
 
@@ -58,7 +65,11 @@ def mean(scores: Sequence[float | None]) -> float | None:
 
 def _one_class(table: ContingencyTable, value: int) -> OneClass:
     is_true, is_found = table.truth == value, table.found == value
-    true, found, both = (int(table.count[rows].sum()) for rows in (is_true, is_found, is_true & is_found))
+    return one_class(*(int(table.count[rows].sum()) for rows in (is_true, is_found, is_true & is_found)))
+
+
+def one_class(true: int, found: int, both: int) -> OneClass:
+    """Score a class from the numbers of its true voxels, of those found, and of those that are both."""
     return {
         "dice": 2 * both / (true + found) if true + found else None,
         "iou": both / (true + found - both) if true + found else None,

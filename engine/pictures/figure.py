@@ -212,3 +212,13 @@ def _font(em: int, weight: str = "") -> ImageFont.FreeTypeFont:
     spec = find_spec("matplotlib")
     assert spec and spec.origin
     return ImageFont.truetype(Path(spec.origin).parent / f"mpl-data/fonts/ttf/DejaVuSans{weight}.ttf", em)
+
+
+def side_by_side(figures: Sequence[Image.Image]) -> Image.Image:
+    """Set whole figures in a row, on white."""
+    if len(figures) == 1:
+        return figures[0]
+    row = Image.new("RGB", (sum(each.width for each in figures), max(each.height for each in figures)), "white")
+    for number, each in enumerate(figures):
+        row.paste(each, (sum(before.width for before in figures[:number]), 0))
+    return row

@@ -8,6 +8,7 @@ from functools import partial
 from math import ceil
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -37,6 +38,7 @@ class Segmentation:
     def __init__(self, prediction: Volume, mask: Source | None, settings: SegmentSettings, executor: Executor):
         self.prediction, self.settings, self.executor = prediction, settings, executor
         self._mask_file = None if mask is None else open_volume(mask, expected_channels=1)
+        self.inputs = [prediction, *filter(None, [self._mask_file])]
         self._watch = Watch({"prediction": prediction, "--mask": self._mask_file})
         self.mask = self._mask_file and open_mask(self._mask_file, prediction.box, prediction.geometry)
         region = computed_region(prediction)
@@ -51,12 +53,15 @@ class Segmentation:
         shape, dtype = prediction.shape[1:], np.dtype(np.uint32)
         self.layout = Layout(shape, dtype, BLOCK, attributes=attributes, region=region, geometry=prediction.geometry)
 
+    def identity(self, out: str | os.PathLike) -> dict[str, Any]:
+        """Return all that decides the result at `out`, besides its layout."""
+        job = self.settings.identity() | {"mask geometry": self._mask_file and astuple(self._mask_file.geometry)}
+        return job | self._watch.fingerprints(out)
+
     def run(self, out: str | os.PathLike | None, overwrite: bool) -> np.ndarray | None:
         """Write the z,y,x object ids to `out`, or return them."""
         executor, watch = self.executor, self._watch
-        job = self.settings.identity() | {"mask geometry": self._mask_file and astuple(self._mask_file.geometry)}
-        job |= {} if out is None else watch.fingerprints(out)
-        inputs = [self.prediction, *filter(None, [self._mask_file])]
+        job, inputs = {} if out is None else self.identity(out), self.inputs
         with open_output(
             out, self.layout, job, inputs, overwrite, executor.is_cluster, executor.map_unordered, watch=watch
         ) as output:

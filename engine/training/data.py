@@ -21,7 +21,8 @@ from ..base.progress import log
 from ..errors import InputError
 from ..tasks.common.task import Task, TaskData
 from . import intensities, meaning, replay
-from .config import HOLDOUT, Config, make_config
+from .config import HOLDOUT, Config, Labelled, make_config
+from .frames import by_frame
 from .parent import DataRecord, Parent, Scored, image_digest, open_parent
 from .split import Split
 from .volumes import READING, Opened, open_labelled, require_alike
@@ -94,23 +95,24 @@ class _Volumes:
         self.rule = check_rule(config.normalize or (parent and parent.model.normalize) or DEFAULT_RULE)
         self.opener: Callable[..., Volume] = opener()
         self.classes = classes or (parent and parent.model.classes) or ()
-        self.opened = self.open(config)
+        own = by_frame(config.volumes, config)
+        self.opened = self.open(config, [*own, *by_frame(config.validation, config)])
         require_alike([each.image for each in self.opened])
         require_alike([each.labels.volume for each in self.opened])
         self.voxel_size = common_voxel_size([each.image for each in self.opened])
         measured = [each.read(self.task, self.rule, config.dtype) for each in self.opened]
-        learnt = measured[: len(config.volumes)]
+        learnt = measured[: len(own)]
         self.summary = intensities.summarise(learnt, self.task, parent.model if parent else None)
         self.contrast = intensities.describe(learnt, self.summary)
         self.examples = [intensities.at_trained_contrast(each, self.summary, config.dtype) for each in measured]
-        self.training = list(self.examples[: len(config.volumes)])
-        self.validation = list(self.examples[len(config.volumes) :])
+        self.training = list(self.examples[: len(own)])
+        self.validation = list(self.examples[len(own) :])
         if not self.task or self.task.has_classes:
             refuse_resized(self.examples, self.classes)
 
-    def open(self, config: Config) -> list[Opened]:
+    def open(self, config: Config, entries: Sequence[Labelled]) -> list[Opened]:
         """Open a config's volumes. Values such as -1, which together they show to be no label, are ignored."""
-        entries, stepped = (*config.volumes, *config.validation), self.parent.with_steps if self.parent else None
+        stepped = self.parent.with_steps if self.parent else None
         opened = [open_labelled(entry, config, self.task, self.opener, stepped) for entry in entries]
         if self.task and not self.task.discrete:
             return opened
@@ -219,7 +221,7 @@ def _reopened(data: _Volumes, classes: Sequence[int] | None, scored: Scored) -> 
     """Open an example of the parent's as the parent did, if it is still there and suits this run."""
     try:
         config = make_config(**_subset(scored.source, ("volumes", *READING)), net=data.config.net, out="")
-        opened = data.open(config)[0]
+        opened = data.open(config, by_frame(config.volumes, config))[0]
         require_alike([data.training[0].image, opened.image])
         require_alike([data.training[0].labels.volume, opened.labels.volume])
         if image_digest(opened.image) != scored.image or not _has_parents_voxels(data):

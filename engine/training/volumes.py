@@ -12,12 +12,13 @@ from ...datasets.labels import Labels, index_labels
 from ...datasets.volume import Volume, open_volume
 from ...datasets.voxel_size import in_nanometres
 from ..errors import InputError
-from ..inference.naming import takes_cases
+from ..inference.cases import takes_cases
 from ..networks.loading import load_network
 from ..networks.model import Model
 from ..segmentation.components import as_objects
 from ..tasks.common.task import Task
 from .config import Config, Labelled
+from .frames import as_addresses
 from .parent_steps import through_steps
 
 READING = ("axes", "voxel_size", "channels", "zero", "ignore")
@@ -79,7 +80,7 @@ def open_labelled(
     )
     if stepped:
         (image, labels), offset = through_steps(stepped, image, labels, offset, config, discrete), (0, 0, 0)
-    return Opened(image, labels, offset, {"volumes": [entry.as_table()], **config.as_table(READING)})
+    return Opened(image, labels, offset, {"volumes": [as_addresses(entry).as_table()], **config.as_table(READING)})
 
 
 def _as_list(sources: Any) -> list:

@@ -79,7 +79,7 @@ def test_a_roi_of_a_huge_volume_costs_only_its_own_size(tmp_path, name):
 def test_a_coarse_mask_zeroes_the_rest_and_skips_its_tiles(tmp_path, whole, monkeypatch):
     mask, stored = np.zeros((20, 18, 75), bool), []
     mask[2:5, 3:9, 10:14] = mask[19, 17, 74] = True
-    monkeypatch.setattr(blocks, "_stored", lambda voxels, box, options: stored.append(box) or voxels)
+    monkeypatch.setattr(blocks, "as_stored", lambda voxels, box, *_: stored.append(box) or voxels)
     predict(MODEL, IMAGE, tmp_path / "a.h5", mask=mask, tile=(10, 40, 100))
     close(tmp_path / "a.h5", whole * mask.repeat(4, 1).repeat(4, 2)[:, :70])
     assert len(stored) == 2
@@ -131,7 +131,7 @@ def test_mending_a_bad_section_keeps_the_blocks_that_did_not_change(raw, tmp_pat
         predict(MODEL, IMAGE + 1, tmp_path / name)
     put(17, IMAGE[16])
     want, redone = predict(MODEL, put(5, 0)), []
-    monkeypatch.setattr(blocks, "_stored", lambda voxels, box, options: redone.append(box.start[0]) or voxels)
+    monkeypatch.setattr(blocks, "as_stored", lambda voxels, box, *_: redone.append(box.start[0]) or voxels)
     for _ in range(2):
         predict(MODEL, raw, tmp_path / name, tile=(4, 70, 300))
     assert redone == [4, 16]

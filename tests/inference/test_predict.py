@@ -123,9 +123,9 @@ def test_an_unpadded_network_sees_a_mirror_image(options):
 @pytest.mark.parametrize("name", ["a.h5", "a.zarr"])
 def test_a_deep_tile_is_computed_in_slabs_and_written_in_pieces(tmp_path, monkeypatch, name):
     image, pieces = np.random.default_rng(0).standard_normal((230, 13, 19)).astype(np.float32), []
-    want, stored = predict(UNET, image, tile=(10, 13, 19)), blocks._stored
+    want, stored = predict(UNET, image, tile=(10, 13, 19)), blocks.as_stored
     monkeypatch.setattr(plan, "Settings", partial(Settings, unsliced=0))
-    monkeypatch.setattr(blocks, "_stored", lambda *given: pieces.append(given[1]) or stored(*given))
+    monkeypatch.setattr(blocks, "as_stored", lambda *given: pieces.append(given[1]) or stored(*given))
     predict(UNET, image, tmp_path / name, roi="3:225,:,:", tile=(230, 13, 19))
     got = open_volume(tmp_path / name).read()
     assert len(pieces) > 2 and sum(box.shape[0] for box in pieces) == 222
@@ -211,13 +211,13 @@ def test_a_sweep_carries_the_state(tile):
 
 
 def test_a_sweep_resumes_from_its_saved_state(tmp_path, monkeypatch):
-    def failing(voxels, box, options):
+    def failing(voxels, box, *_):
         if box.start[0] == 4:
             raise KeyboardInterrupt
         return voxels
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(blocks, "_stored", failing)
+        patch.setattr(blocks, "as_stored", failing)
         predict(RECURRENT, IMAGE, tmp_path / "a.h5", tile=(2, 13, 19))
     assert list(tmp_path.rglob("4.npz"))
     predict(RECURRENT, IMAGE, tmp_path / "a.h5", tile=(3, 13, 19))
@@ -335,7 +335,7 @@ def test_a_killed_command_redoes_only_unfinished_tiles(znn, files, monkeypatch):
     assert not files[2].exists()
     assert "another --flips" in znn(*words, "--flips").stderr
     redone = []
-    monkeypatch.setattr(blocks, "_stored", lambda voxels, box, options: redone.append(box.start) or voxels)
+    monkeypatch.setattr(blocks, "as_stored", lambda voxels, box, *_: redone.append(box.start) or voxels)
     assert znn(*words).exit_code == 0
     assert redone == [(4, 0, 0), (4, 9, 0)]
     close(open_volume(files[2]).read(), unet(IMAGE))

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from scipy.special import expit, softmax
 from znn.datasets.box import Box
+from znn.datasets.series import Member
 from znn.datasets.splines import AxisSpline
 from znn.datasets.volume import open_volume
 from znn.engine import Predictor, evaluate, forecast, load_model, predict, segment
@@ -170,7 +171,7 @@ def test_a_predictor_keeps_small_folds_ready_once_they_come_again(monkeypatch):
 def test_workers_are_sent_the_statistics(tmp_path, monkeypatch):
     model = like_nnunet()[0]
     with Predictor(model, voxel_size=np.multiply(SPACING, 1e6)) as predictor:
-        job = predictor._job(IMAGE, {})
+        job = predictor._job(Member(IMAGE, {"--mask": None}), predictor._chosen({}))
     job.plan.predictor.start(tmp_path)
     want, blocks = run(model), cloudpickle.loads(cloudpickle.dumps(job.blocks(tmp_path)))
     monkeypatch.delattr(measuring.VolumeStatistics, "_blocks")

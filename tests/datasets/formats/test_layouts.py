@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from znn.datasets.box import Box
 from znn.datasets.formats import read_stored, split_address
+from znn.datasets.output.naming import name_outputs
+from znn.datasets.series import series_files
 from znn.datasets.volume import open_volume
 from znn.engine.errors import InputError
-from znn.engine.inference.naming import name_outputs
 
 from .test_formats import VOXELS, hdf5
 
@@ -151,5 +152,5 @@ def test_a_pattern_passes_over_its_own_results_only(tmp_path):
     hdf5(tmp_path / "a2.h5", VOXELS, "main", znn_job="earlier")
     hdf5(tmp_path / "b.h5", VOXELS)
     hdf5(tmp_path / "b2.h5", VOXELS, "main")
-    inputs = name_outputs([tmp_path / "*.h5"], tmp_path / "*2.h5").values()
-    assert list(inputs) == [str(tmp_path / name) for name in ("a.h5", "b.h5", "b2.h5")]
+    inputs = name_outputs(series_files([tmp_path / "*.h5"], {}), tmp_path / "*2.h5").values()
+    assert [file.source for file in inputs] == [str(tmp_path / name) for name in ("a.h5", "b.h5", "b2.h5")]
