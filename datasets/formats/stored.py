@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -51,10 +52,13 @@ class Stored:
 
     def has_opaque_alpha(self, axes: str) -> bool:
         """Tell whether the last channel is an opacity that hides nothing. To be sure of that, it reads the file."""
-        if not self.has_alpha or "c" not in axes or axes.index("c") != (self.axes or "").rfind("c"):
-            return False
+        return self.has_alpha and "c" in axes and axes.index("c") == (self.axes or "").rfind("c") and self._is_opaque
+
+    @cached_property
+    def _is_opaque(self) -> bool:
+        """Whether the last channel hides nothing. It is read once for all frames of a time-lapse."""
         with reading(str(self.files[0])):
-            return is_opaque(self.array, axes.index("c"))
+            return is_opaque(self.array, (self.axes or "").rfind("c"))
 
 
 def spatial_axes(axes: str | None) -> str:
