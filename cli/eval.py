@@ -34,12 +34,32 @@ _SCORES = {
     "sections": "Sections scored",
     "voxels": "Voxels scored",
 }
+_PLACES = {"file": "File", "frame": "Frame", "time_s": "Time, s"}
+_CHIEF = {
+    "rand_f": "Rand F-score",
+    "mean_dice": "Mean Dice",
+    "mean_iou": "Mean IoU",
+    "voxel_error": "Voxel error",
+    "voi": "VOI",
+    "rand_error": "Rand error",
+    "f1": "F1",
+    "true_objects": "True objects",
+    "found_objects": "Found objects",
+    "rmse": "RMSE",
+    "psnr": "PSNR, dB",
+    "correlation": "Correlation",
+}
 
 
 @with_options(EvaluateOptions)
 def eval(
-    prediction: Annotated[str, typer.Argument(metavar="PREDICTION", help="Probabilities, labels, ids or values.")],
-    truth: Annotated[str, typer.Argument(metavar="TRUTH", help="The true labels, ids or values.")],
+    predictions: Annotated[
+        list[str], typer.Argument(metavar="PREDICTION...", help="Probabilities, labels, ids or values.")
+    ],
+    truth: Annotated[
+        str,
+        typer.Argument(metavar="TRUTH", help="The true labels, ids or values. For many, a folder or a quoted pattern."),
+    ],
     task: Scoring = None,
     json: Json = False,
     **options: Any,
@@ -47,7 +67,7 @@ def eval(
     """Score a prediction or a segmentation against the truth."""
     from ..engine.commands.evaluate import evaluate
 
-    scores = evaluate(prediction, truth, task, **options)
+    scores = evaluate(predictions, truth, task, **options)
     (show_json if json else _show)(scores)
 
 
@@ -55,7 +75,19 @@ def _text(value: float | None) -> str:
     return "n/a" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:#.4g}"
 
 
+def _show_volumes(total: Mapping[str, Any]) -> None:
+    """Print a row with the chief scores for each file or frame, and one for their total."""
+    places = [key for key in _PLACES if any(key in row for row in total["volumes"])]
+    keys = [key for key in _CHIEF if key in total]
+    rows = [*total["volumes"], {**total, places[0]: "total"}]
+    cells = ([*(row.get(key, "") for key in places), *(_text(row.get(key)) for key in keys)] for row in rows)
+    show_table([*map(_PLACES.__getitem__, places), *map(_CHIEF.__getitem__, keys)], cells)
+    print()
+
+
 def _show(scores: Mapping[str, Any]) -> None:
+    if "volumes" in scores:
+        _show_volumes(scores)
     show_table(
         [f"Scored as {scores['task']}", ""],
         ((name, _text(scores[key])) for key, name in _SCORES.items() if key in scores),
@@ -71,7 +103,7 @@ def _show(scores: Mapping[str, Any]) -> None:
             f"\nTruth 0 ({scores['truth_zero_voxels']:,} voxels) is left out of the variation of information and the "
             "Rand error.\nObjects found on it count against F1; if it means unlabelled, give --ignore 0."
         )
-    if scores["task"] == "instances":
+    if "worst_splits" in scores:
         _show_worst("Worst splits", "True id", "Found id", scores["worst_splits"])
         _show_worst("Worst merges", "Found id", "True id", scores["worst_merges"])
 

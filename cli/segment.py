@@ -12,11 +12,18 @@ from .options import with_options
 
 @with_options(SegmentOptions)
 def segment(
-    prediction: Annotated[
-        str,
-        typer.Argument(metavar="PREDICTION", help="Affinities or class probabilities, as znn infer writes, or labels."),
+    predictions: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="PREDICTION...", help="Affinities or class probabilities, as znn infer writes, or labels."
+        ),
     ],
-    out: Annotated[str, typer.Argument(metavar="OUT", help="The ids, as .h5, .zarr, .tif or .nii.")],
+    out: Annotated[
+        str,
+        typer.Argument(
+            metavar="OUT", help="The ids, as .h5, .zarr, .tif or .nii. For many, a folder or a quoted name with a *."
+        ),
+    ],
     dry_run: DryRun = False,
     **options: Any,
 ) -> None:
@@ -24,6 +31,6 @@ def segment(
     from ..engine.commands import segment as api
 
     if dry_run:
-        show_forecasts([api.segment(prediction, out, dry_run=True, **options)])
+        show_forecasts([api.segment(predictions, out, dry_run=True, **options)])
     else:
-        api.segment(prediction, out, **options)
+        api.segment(predictions, out, **options)

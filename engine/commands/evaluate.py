@@ -1,9 +1,10 @@
 """`evaluate`: scores a prediction against the truth."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Unpack
+from typing import Unpack, cast
 
 import numpy as np
 
@@ -11,16 +12,18 @@ from ...datasets.labels import is_coloured
 from ...datasets.placement.masks import both
 from ...datasets.predictions import FEW, distinct, recorded_mask, within
 from ...datasets.selection import open_mask
+from ...datasets.series import Member, Partner, map_members, series_files
 from ...datasets.volume import open_volume
 from ..base.options import Chosen, checked
 from ..base.progress import log
-from ..base.shared_options import VolumeLike
+from ..base.shared_options import PathName, VolumeLike
 from ..errors import InputError
-from ..metrics.comparison import Comparison, compare
+from ..metrics.comparison import Comparison, NothingToScore, compare
 from ..metrics.instances import object_scores
 from ..metrics.meaning import colours_as_labels, recorded_classes
 from ..metrics.membranes import membrane_scores
 from ..metrics.scores import Evaluation
+from ..metrics.totals import total_scores
 from ..metrics.voxels import class_scores, value_scores
 from ..tasks import find_task
 from .options import EvaluateOptions, Scoring
@@ -36,7 +39,10 @@ _SCORINGS = {
 
 @checked
 def evaluate(
-    prediction: VolumeLike, truth: VolumeLike, task: Scoring = None, **options: Unpack[EvaluateOptions]
+    prediction: VolumeLike | Sequence[PathName],
+    truth: VolumeLike,
+    task: Scoring = None,
+    **options: Unpack[EvaluateOptions],
 ) -> Evaluation:
     """Score a prediction against the truth, block by block. Each is an address, an array or an open volume.
 
@@ -45,8 +51,38 @@ def evaluate(
     true value is in `ignore`. `threshold` is the probability above which the higher of two classes wins (0.5). For
     membranes it replaces the search, and for instances it is passed to `segment`, if the prediction needs that first.
 
-    Returns plain data, with None for a score that does not apply.
+    Returns plain data, with None for a score that does not apply. For a time-lapse, a pattern, a folder of pictures or
+    a list of files, the scores are the total, and `volumes` lists those of each.
     """
+    chosen = Chosen(EvaluateOptions, options)
+    partners = {
+        "truth": Partner(truth, chosen.truth_axes),
+        "--mask": Partner(chosen.mask, chosen.truth_axes, may_be_shared=True),
+    }
+
+    def score(member: Member) -> Evaluation:
+        given = cast(EvaluateOptions, options | {"mask": member.partners["--mask"]})
+        try:
+            return cast(
+                Evaluation, member.place | _evaluate_volume(member.source, member.partners["truth"], task, given)
+            )
+        except NothingToScore:
+            if not member.time:
+                raise
+            log.info("Frames in which the truth is unknown are left out.")
+            return {}
+
+    files = series_files(prediction, partners, chosen.axes)
+    rows = [row for file in files for row in map_members(score, file.members()) if row]
+    if not rows:
+        raise InputError("No voxel of any frame is left to score. Check --mask and --ignore.")
+    return total_scores(rows) if files[0].name or "frame" in rows[0] else rows[0]
+
+
+def _evaluate_volume(
+    prediction: VolumeLike, truth: VolumeLike, task: str | None, options: EvaluateOptions
+) -> Evaluation:
+    """Score one volume. `options` holds only those that the user gave."""
     chosen = Chosen(EvaluateOptions, options)
     classes, threshold = chosen.classes and list(chosen.classes), chosen.threshold
     if classes and len(set(classes)) < len(classes):

@@ -1,12 +1,18 @@
 """`segment`: turns a prediction into object ids, by the post-processing of its task."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal, Unpack, overload
+from functools import partial
+from operator import methodcaller
+from typing import Any, Literal, Unpack, overload
 
 import numpy as np
 
 from ...datasets.edges import NEAREST
+from ...datasets.output.many import each_output, produce
+from ...datasets.output.naming import is_one_file
 from ...datasets.predictions import recorded_mask, within
+from ...datasets.series import Member, Partner, series_files
 from ...datasets.volume import Volume, open_volume
 from ..base.options import Chosen, checked
 from ..base.shared_options import PathName, VolumeLike
@@ -14,11 +20,14 @@ from ..errors import InputError
 from ..metrics.meaning import holds_labels, without_strays
 from ..networks.loading import load_model
 from ..parallel import open_executor
-from ..parallel.forecast import Forecast
+from ..parallel.executor import Executor
+from ..parallel.forecast import Forecast, forecast_file, total
 from ..segmentation.job import Segmentation
 from ..tasks import find_task, get_task
 from ..tasks.common.foreign import labels_as_channels, task_of
 from .options import SegmentOptions
+
+Predictions = VolumeLike | Sequence[PathName]
 
 
 @overload
@@ -27,42 +36,60 @@ def segment(
 ) -> np.ndarray: ...
 @overload
 def segment(
-    prediction: VolumeLike, out: PathName, *, dry_run: Literal[False] = False, **options: Unpack[SegmentOptions]
+    prediction: Predictions, out: PathName, *, dry_run: Literal[False] = False, **options: Unpack[SegmentOptions]
 ) -> None: ...
 @overload
 def segment(
-    prediction: VolumeLike, out: PathName | None = None, *, dry_run: Literal[True], **options: Unpack[SegmentOptions]
+    prediction: Predictions, out: PathName | None = None, *, dry_run: Literal[True], **options: Unpack[SegmentOptions]
 ) -> Forecast: ...
 @overload
 def segment(
-    prediction: VolumeLike, out: PathName | None = None, *, dry_run: bool = False, **options: Unpack[SegmentOptions]
+    prediction: Predictions, out: PathName | None = None, *, dry_run: bool = False, **options: Unpack[SegmentOptions]
 ) -> np.ndarray | Forecast | None: ...
 @checked
 def segment(
-    prediction: VolumeLike, out: PathName | None = None, *, dry_run: bool = False, **options: Unpack[SegmentOptions]
+    prediction: Predictions, out: PathName | None = None, *, dry_run: bool = False, **options: Unpack[SegmentOptions]
 ) -> np.ndarray | Forecast | None:
     """Turn a prediction, or a volume of labels, into z,y,x object ids. Return them, or write them to `out`.
 
     The keywords are the flags of `znn segment`, with `only` for `--class`. A setting that is not given comes from the
     prediction's attributes, which hold those that did best in validation. An array has none, so name the `model` that
     predicted it. The same call again resumes an unfinished `out`. With `dry_run`, it only returns a `Forecast`.
+
+    A time-lapse gives t,z,y,x ids. For a pattern, a folder or a list of files, `out` is a folder or has a `*`.
     """
     chosen = Chosen(SegmentOptions, options)
-    volume = _open_prediction(prediction, chosen)
-    mask = recorded_mask(volume, is_needed=False) if chosen.mask is None else chosen.mask
-    task = get_task(chosen.task) if chosen.task else task_of(volume, chosen.offsets)
-    settings = task.postprocess(volume, options)
+    if chosen.model is not None:
+        chosen = Chosen(given=vars(chosen) | {"model": load_model(chosen.model)})
+    partners = {"--mask": Partner(chosen.mask, may_be_shared=True)}
+    files = series_files(prediction, partners, chosen.axes, folders_are_stacks=is_one_file(out))
+    if out is None and len(files) > 1:
+        raise InputError(f"There are {len(files)} volumes to segment. Give `out`: a folder, or a name with a * in it.")
+    outputs = each_output(files, out, lambda member: [_opened(member.source, chosen)]) if out else [(None, files[0])]
     with open_executor(chosen) as executor:
-        job = Segmentation(volume, mask, settings, executor)
-        return job.forecast(out) if dry_run else job.run(out, chosen.overwrite)
+        job_for = partial(_job, chosen, options, executor)
+        if dry_run:
+            return total([forecast_file(file, to, job_for, methodcaller("forecast", to)) for to, file in outputs], out)
+        results = [produce(file, to, job_for, chosen.overwrite) for to, file in outputs]
+    return results[0]
+
+
+def _job(chosen: Chosen, given: Mapping[str, Any], executor: Executor, member: Member) -> Segmentation:
+    """Plan the work on one volume. `given` holds only the options that the user gave."""
+    volume, mask = _open_prediction(member.source, chosen), member.partners["--mask"]
+    mask = recorded_mask(volume, is_needed=False) if mask is None else mask
+    task = get_task(chosen.task) if chosen.task else task_of(volume, chosen.offsets)
+    return Segmentation(volume, mask, task.postprocess(volume, given), executor)
+
+
+def _opened(source: VolumeLike, chosen: Chosen) -> Volume:
+    return open_volume(source, chosen.axes, chosen.voxel_size, chosen.channels, len(chosen.offsets or NEAREST))
 
 
 def _open_prediction(source: VolumeLike, chosen: Chosen) -> Volume:
     """Open what is to be segmented, with what the model knows among its attributes, and labels as one-hot channels."""
-    volume = open_volume(source, chosen.axes, chosen.voxel_size, chosen.channels, len(chosen.offsets or NEAREST))
-    volume = within(volume, chosen.roi)
-    if chosen.model is not None:  # Its settings win, but only the volume knows which channels were selected.
-        model = load_model(chosen.model)
+    volume, model = within(_opened(source, chosen), chosen.roi), chosen.model
+    if model is not None:  # Its settings win, but only the volume knows which channels were selected.
         meaning = {"task": model.task, "classes": model.classes, "offsets": model.offsets}
         meaning = {name: value for name, value in meaning.items() if value is not None}
         volume = replace(volume, attributes={**meaning, **volume.attributes, **model.segmentation})

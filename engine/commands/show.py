@@ -10,12 +10,14 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from ...datasets.box import Box, Triple, triple
+from ...datasets.frames import FRAME
 from ...datasets.labels import Labels, is_coloured
 from ...datasets.placement import Grid, aligned, locate
 from ...datasets.placement.grid import Placement
 from ...datasets.placement.masks import both, placed_mask
 from ...datasets.predictions import computed_region, recorded_mask
 from ...datasets.selection import open_mask, region_of
+from ...datasets.series import Member, Partner, series_files, spread
 from ...datasets.volume import Volume, open_volume
 from ..base.files import drafting
 from ..base.options import Chosen, checked
@@ -25,7 +27,7 @@ from ..errors import InputError
 from ..pictures.canvas import Canvas, CutVoxels
 from ..pictures.colours import image_colours
 from ..pictures.cuts import Cut, Placed, affordable_window, orthogonal_cuts, section_cuts
-from ..pictures.figure import figure, sheet_columns
+from ..pictures.figure import figure, sheet_columns, side_by_side
 from .layers import result_columns
 from .options import ShowOptions
 from .results import check_output
@@ -34,6 +36,8 @@ _SOFTWARE = "znn show"  # A picture that says it is from this may be replaced.
 _DPI = 300
 _LARGEST = 8000  # The most pixels that may be asked for.
 _MOST_SECTIONS = 100
+_MOST_SHOWN = 3  # Of many frames or files.
+_CAPTIONS = {"file": "{}", "frame": "Frame {}", "time_s": "{:g} s"}
 
 
 @checked
@@ -43,18 +47,43 @@ def show(
     """Draw sections of an image, with a result over them. Each is an address, an array or an open volume.
 
     The keywords are the flags of `znn show`. Returns the picture, and saves it as a PNG file if `out` is given.
+    Of a time-lapse or of many files, the first, the middle and the last stand side by side.
     """
     chosen = Chosen(ShowOptions, options)
     _check(chosen, result is not None)
     path = check_output(out, ".png", chosen.overwrite or _is_own(Path(out))) if out else None
-    volume = open_volume(image, chosen.axes, chosen.voxel_size, chosen.channels)
+    partners = {
+        "result": Partner(result, chosen.result_axes),
+        "--truth": Partner(chosen.truth, chosen.truth_axes),
+        "--mask": Partner(chosen.mask, may_be_shared=True),
+    }
+    files = spread(series_files(image, partners, chosen.axes), _MOST_SHOWN)
+    members = spread([member for file in files for member in file.members()], _MOST_SHOWN)
+    if members[0].place:
+        log.info(
+            f"Showing the first, the middle and the last. For another, name its file, or its frame as in FILE{FRAME}0."
+        )
+    pixels = chosen.pixels // (2 if members[1:] else 1)
+    picture = side_by_side([_picture(member, Chosen(given=vars(chosen) | {"pixels": pixels})) for member in members])
+    if path:
+        notes = PngImagePlugin.PngInfo()
+        notes.add_text("Software", _SOFTWARE)
+        with drafting(path.resolve()) as draft:
+            picture.save(draft, "png", pnginfo=notes, dpi=(_DPI, _DPI), compress_level=3)
+    return picture
+
+
+def _picture(member: Member, chosen: Chosen) -> Image.Image:
+    """Draw one volume. If it is one of many, the caption says which."""
+    result, true, mask = member.partners.values()
+    volume = open_volume(member.source, chosen.axes, chosen.voxel_size, chosen.channels)
     found = None if result is None else open_volume(result, chosen.result_axes, channels=chosen.result_channels)
     if found and chosen.classes:
         found = replace(found, attributes={**found.attributes, "classes": list(chosen.classes)})
-    true = None if chosen.truth is None else open_volume(chosen.truth, chosen.truth_axes, expected_channels=1)
+    true = None if true is None else open_volume(true, chosen.truth_axes, expected_channels=1)
     grid = Grid.of(volume)
     placed = found and _placed(found, grid, chosen.offset, "--offset", recorded_mask(found, is_needed=False))
-    truth = _placed(true, grid, chosen.truth_offset, "--truth-offset", chosen.mask, chosen.ignore) if true else None
+    truth = _placed(true, grid, chosen.truth_offset, "--truth-offset", mask, chosen.ignore) if true else None
     sized = [each for each in (volume, found) if each and each.box == volume.box and all(each.geometry.spacing[1:])]
     geometry = (sized[0] if sized else volume).geometry
     sides = geometry.sides if geometry.spacing[0] else geometry.sides[[2, 1, 2]]
@@ -67,13 +96,8 @@ def show(
     canvas = Canvas(cuts, planes, colouring, em)
     columns = result_columns(canvas, cuts, placed, truth, chosen) if placed else [canvas.bare("")]
     nanometres = geometry.spacing[2] if geometry.has_unit else None
-    picture = figure(columns, cuts, nanometres, em, caption)
-    if path:
-        notes = PngImagePlugin.PngInfo()
-        notes.add_text("Software", _SOFTWARE)
-        with drafting(path.resolve()) as draft:
-            picture.save(draft, "png", pnginfo=notes, dpi=(_DPI, _DPI), compress_level=3)
-    return picture
+    place = (_CAPTIONS[name].format(cell) for name, cell in member.place.items())
+    return figure(columns, cuts, nanometres, em, ", ".join(filter(None, [*place, caption])))
 
 
 def _check(chosen: Chosen, has_result: bool) -> None:

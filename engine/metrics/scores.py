@@ -35,6 +35,12 @@ class Evaluation(TypedDict, total=False):
     voxels: int  # The number that were scored.
     voxel_error: float  # For classes and membranes.
 
+    # For many volumes, the scores are the total of `volumes`. Each of those has the three keys that apply to it.
+    volumes: list["Evaluation"]
+    file: str
+    frame: int
+    time_s: float
+
     # Classes. The means leave out class 0.
     mean_dice: float | None
     mean_iou: float | None
