@@ -111,7 +111,7 @@ def _geometry(inherited: _Json, own: _Json, axes: str | None, factors: list[floa
     units = attributes.get("units", "nm" if key == "resolution" else None)
     if isinstance(size, dict):
         size, units = size["dimensions"], size.get("unit")
-    starts = attributes.get("offset", attributes.get("off"))
+    starts: Any = attributes.get("offset", attributes.get("off"))
     if not size or (key == "resolution" and set(size) == {1} and "units" not in attributes):
         size, units = [1] * len(starts or ()), None
     zoom = np.array([*factors, *[1] * len(size)][: len(size)], float)

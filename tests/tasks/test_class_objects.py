@@ -58,7 +58,8 @@ def test_false_objects_go_though_validation_shows_none():
 def test_brush_strokes_stand_for_the_predicted_objects_under_them():
     strokes, prediction = np.zeros(SHAPE, np.uint8), with_mistakes(APART > 0)
     strokes[12, 12, :] = 1 + (APART[12, 12] > 0)
-    assert 100 < tuned(prediction, strokes, ignored=(0,), classes=(1, 2))["min_size"] < np.sum(APART == 1) / 4
+    settings = tuned(prediction, strokes, ignored=(0,), classes=(1, 2))
+    assert 10 < settings["min_size"] < np.sum(APART == 1) / 32  # An unpainted ball of a third the width stays.
 
 
 def test_one_odd_object_in_validation_hardly_moves_the_threshold():

@@ -29,6 +29,7 @@ START = 4  # The search starts from the candidates at this index.
 STEP_COST = 0.5  # The matched objects that a step to the next candidate must gain.
 PULL = 0.6  # With one object in validation, a threshold must gain this much Dice for each unit that it lies from 1/2.
 PREDICTED_BLOCKS = 2  # To see the whole objects under brush strokes.
+UNPAINTED = 1 / 8  # People paint the large objects. One that is half as wide has this share of the volume.
 
 
 def with_object_settings(result: Validation, data: ValidationData) -> Validation:
@@ -96,13 +97,14 @@ class _Search:
         """Return the tuned settings, or the `kept` ones if validation has nothing against them."""
         shapes = measure_shapes(self._objects()) or Shapes(0, 0, 0)
         sigma = min(round(SMOOTHING * shapes.radius, 1), MOST_CLASS_SMOOTHING) * (SMOOTHING * shapes.radius >= 1)
+        min_size = shapes.min_size * (1 if self.is_outlined else UNPAINTED)
         best: dict[str, Any] = {"smoothing": sigma, "split": self.is_round, "thickness": self.method.thickness}
         best["threshold"] = self._threshold(replace(self.method, smoothing=sigma, split=False))
 
         def settled(settings: dict[str, Any]) -> tuple[float, dict[str, Any]]:
             matches, peak = self._matcher(self._method(settings))
             peaks = [round(peak * share, 3) for share in PEAK_SHARES]
-            sizes = [round(shapes.min_size * factor) for factor in SIZE_FACTORS]
+            sizes = [round(min_size * factor) for factor in SIZE_FACTORS]
             merits = [
                 (matches(size, least) - STEP_COST * (abs(i - START) + abs(j - START)), size, least)
                 for i, size in enumerate(sizes)
