@@ -99,6 +99,15 @@ def blended_onnx(path):
     export(Model(load_network("blended.toml"), patch=RAW.shape), path)
 
 
+def movie(path):
+    tifffile.imwrite(path, np.stack([RAW, RAW[::-1], RAW]), imagej=True, metadata={"axes": "TZYX", "finterval": 30})
+
+
+def unequal_pictures(folder, array):
+    for z, name in enumerate(("gut", "liver", "skin")):
+        save(f"{folder}/{name}.png", array[4 * z, z:])
+
+
 def isbi2012(folder):
     Path(folder).mkdir(parents=True, exist_ok=True)
     for name, array, axes in ("train-volume.tif", RAW, "ZYX"), ("train-labels.tif", TWO, "TYX"):  # ImageJ writes both.
@@ -139,6 +148,8 @@ def makers(run):
         **{path.name: lambda name, path=path: shutil.copy(path, name) for path in ROOT.glob("examples/*.toml")},
         "run": lambda name: shutil.copytree(run, name),
         "sections": lambda name: save(name, around(RAW, (4, 16, 8))),
+        "movie.tif": movie,
+        "outlines": lambda name: (unequal_pictures("pictures", RAW), unequal_pictures(name, TWO)),
         "raw.h5": lambda name: save(name, raw=RAW),
         "data.h5": lambda name: save(name, raw=RAW, label=TWO),
         "all.h5": lambda name: groups(name, ["train/1", "train/2"], TWO),

@@ -65,7 +65,8 @@ class Config(_Table):
                     )
                 rows = [] if keys[0] in settings else [vars(each).values() for each in getattr(self, group)]
                 columns = dict(zip(keys, map(list, zip(*rows, strict=True)), strict=False))
-                settings[group] = pair(*(settings.pop(key, columns.get(key)) for key in keys))
+                images, labels, masks, offsets = (settings.pop(key, columns.get(key)) for key in keys)
+                settings[group] = pair(images, labels, masks, offsets, settings.get("axes"))
             if group in settings:
                 settings[group] = tuple(map(_labelled, settings[group]))
         if sides := settings.get("voxel_size"):
