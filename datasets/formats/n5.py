@@ -102,8 +102,8 @@ def _geometry(inherited: _Json, own: _Json, axes: str | None, factors: list[floa
         return axis_aligned(letters, steps, transform.get("units") or [None] * len(steps), transform.get("translate"))
     if "pixelWidth" in own:
         steps = [own.get(key, 0) for key in ("pixelDepth", "pixelHeight", "pixelWidth")]
-        starts = [-own.get(f"{axis}Origin", 0) * step for axis, step in zip("zyx", steps, strict=True)]
-        geometry = axis_aligned("zyx", steps, [own.get("unit")] * 3, starts if any(starts) else None)
+        origin = [-own.get(f"{axis}Origin", 0) * step for axis, step in zip("zyx", steps, strict=True)]
+        geometry = axis_aligned("zyx", steps, [own.get("unit")] * 3, origin if any(origin) else None)
         return geometry if geometry.has_unit else Geometry()
     attributes = inherited | own
     key = next((key for source in (own, inherited) for key in _SIZES if key in source), None)
