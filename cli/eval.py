@@ -54,11 +54,13 @@ _CHIEF = {
 @with_options(EvaluateOptions)
 def eval(
     predictions: Annotated[
-        list[str], typer.Argument(metavar="PREDICTION...", help="Probabilities, labels, ids or values.")
+        list[str], typer.Argument(metavar="PREDICTION...", help="Probabilities, labels, ids, points or values.")
     ],
     truth: Annotated[
         str,
-        typer.Argument(metavar="TRUTH", help="The true labels, ids or values. For many, a folder or a quoted pattern."),
+        typer.Argument(
+            metavar="TRUTH", help="The true labels, ids, points or values. For many, a folder or a quoted pattern."
+        ),
     ],
     task: Scoring = None,
     json: Json = False,
@@ -88,10 +90,17 @@ def _show_volumes(total: Mapping[str, Any]) -> None:
 def _show(scores: Mapping[str, Any]) -> None:
     if "volumes" in scores:
         _show_volumes(scores)
+    names = _SCORES | ({"f1": "F1 of matched points"} if scores["task"] == "points" else {})
     show_table(
         [f"Scored as {scores['task']}", ""],
-        ((name, _text(scores[key])) for key, name in _SCORES.items() if key in scores),
+        ((name, _text(scores[key])) for key, name in names.items() if key in scores),
     )
+    if "distance_voxels" in scores:
+        print(
+            "\nPoints match one to one within {:.3g}, {:.3g} and {:.3g} voxels along z, y and x.".format(
+                *scores["distance_voxels"]
+            )
+        )
     if "classes" in scores:
         print()
         rows = ((value, *map(_text, row.values())) for value, row in scores["classes"].items())

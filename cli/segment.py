@@ -21,7 +21,8 @@ def segment(
     out: Annotated[
         str,
         typer.Argument(
-            metavar="OUT", help="The ids, as .h5, .zarr, .tif or .nii. For many, a folder or a quoted name with a *."
+            metavar="OUT",
+            help="The ids, as .h5, .zarr, .tif or .nii, or points as .csv. For many, a folder or 'NAME*'.",
         ),
     ],
     dry_run: DryRun = False,

@@ -13,7 +13,7 @@ def show(
     image: Annotated[str, typer.Argument(metavar="IMAGE", help="The volume to draw.")],
     out: Annotated[str, typer.Option(metavar="PICTURE.png", help="Where to save the picture.")],
     result: Annotated[
-        str | None, typer.Argument(metavar="[RESULT]", help="Probabilities, classes or objects to lay over it.")
+        str | None, typer.Argument(metavar="[RESULT]", help="Probabilities, classes, objects or points to lay over it.")
     ] = None,
     **options: Any,
 ) -> None:

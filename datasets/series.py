@@ -22,6 +22,7 @@ from ..engine.errors import InputError
 from .folders import is_one_volume, volumes_in
 from .formats import split_address, split_suffix
 from .frames import FRAME, Located, TimeAxis, frame_suffix, located, split_frame
+from .points.tables import is_point_table
 from .stores.url import is_url, public
 from .volume import Volume
 from .wildcard import expand
@@ -206,8 +207,7 @@ def stem_of(address: str) -> str:
 
 def _may_have_frames(source: Any) -> bool:
     """Tell whether a source is a file or an array, and not absent, an open volume or a table of points."""
-    is_table = isinstance(source, str | PathLike) and fspath(source).lower().endswith(".csv")
-    return not (source is None or isinstance(source, Volume) or is_table)
+    return not (source is None or isinstance(source, Volume) or is_point_table(source))
 
 
 def _in_step(role: str, partner: Partner, lead: Located, time: TimeAxis, axes: str | None) -> Located | None:

@@ -31,6 +31,7 @@ def label_thickness(examples: Sequence[Example], by_class: bool) -> Thickness:
     borders = ends = 0
     for example, box in _blocks(examples, by_class):
         values, known = example.labels.read(box)
+        values = values > 0 if values.dtype.kind == "f" else values  # A heat map's objects are its Gaussians.
         for axis in range(3):
             lines, seen = (np.moveaxis(each, axis, 2)[:, ::2] for each in (values[0], known))
             is_border = (lines[..., 1:] != lines[..., :-1]) & seen[..., 1:] & seen[..., :-1]

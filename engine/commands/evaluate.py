@@ -10,6 +10,7 @@ import numpy as np
 
 from ...datasets.labels import is_coloured
 from ...datasets.placement.masks import both
+from ...datasets.points.tables import is_point_table
 from ...datasets.predictions import FEW, distinct, recorded_mask, within
 from ...datasets.selection import open_mask
 from ...datasets.series import Member, Partner, map_members, series_files
@@ -50,6 +51,7 @@ def evaluate(
     The keywords are the flags of `znn eval`. Voxels count unless they are outside `roi`, `mask` is 0 there or their
     true value is in `ignore`. `threshold` is the probability above which the higher of two classes wins (0.5). For
     membranes it replaces the search, and for instances it is passed to `segment`, if the prediction needs that first.
+    Points match within `distance`. A table of them needs no `task`, and an array of them needs "points".
 
     Returns plain data, with None for a score that does not apply. For a time-lapse, a pattern, a folder of pictures or
     a list of files, the scores are the total, and `volumes` lists those of each.
@@ -84,6 +86,8 @@ def _evaluate_volume(
 ) -> Evaluation:
     """Score one volume. `options` holds only those that the user gave."""
     chosen = Chosen(EvaluateOptions, options)
+    if task == "points" or (not task and (is_point_table(prediction) or is_point_table(truth))):
+        return _score_points(prediction, truth, options)
     classes, threshold = chosen.classes and list(chosen.classes), chosen.threshold
     if classes and len(set(classes)) < len(classes):
         raise InputError(f"--classes takes a different value for each channel, not {classes}.")
@@ -93,7 +97,9 @@ def _evaluate_volume(
     predicted = comparison.prediction
     made_by = find_task(predicted.attributes.get("task"))
     scoring = task or (made_by.scored_as if made_by else _guess_scoring(comparison, bool(classes)))
-    for name in ("classes", "threshold", "membrane"):
+    if scoring == "points":
+        return _score_points(prediction, truth, options)
+    for name in ("classes", "threshold", "membrane", "distance", "image"):
         if name in options and name not in _SCORINGS[scoring]:
             raise InputError(f"--{name} does not apply to {scoring}. Leave it out, or give another --task.")
     if scoring in ("classes", "membranes") and made_by and made_by.scored_as == "instances":
@@ -108,6 +114,12 @@ def _evaluate_volume(
     else:
         scores = value_scores(comparison)
     return {"task": scoring, **scores}
+
+
+def _score_points(prediction: VolumeLike, truth: VolumeLike, options: EvaluateOptions) -> Evaluation:
+    from .counting import score_points  # Other scores need none of its libraries.
+
+    return score_points(prediction, truth, options)
 
 
 def _open_comparison(prediction: VolumeLike, truth: VolumeLike, may_be_labels: bool, chosen: Chosen) -> Comparison:

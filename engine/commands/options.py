@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ..networks.model import Model
 
 Scoring = Annotated[
-    Literal["classes", "membranes", "instances", "values"] | None,
+    Literal["classes", "membranes", "instances", "points", "values"] | None,
     Option("Which scores. Default: what the prediction records."),
 ]
 Ignore = Annotated[
@@ -66,6 +66,11 @@ class EvaluateOptions(TypedDict, total=False):
     classes: Annotated[int | Integers | None, Option("The true value of each channel.", "A,B,...", parse=integers)]
     threshold: Annotated[float | None, Option("Between two classes, or for segmenting first.", "T")]
     membrane: Annotated[int | None, Option("The true value of membranes. Default: found from the truth.", "VALUE")]
+    distance: Annotated[
+        str | float | Sequence[float] | None,
+        Option("Points match within this: pixels, 2um, or Z,Y,X voxels. Default: the objects' radius.", "D"),
+    ]
+    image: Annotated[shared.VolumeLike | None, Option("The image that tables of points belong to.", "VOL")]
     channels: shared.Channels
     axes: shared.Axes
     truth_axes: Annotated[str | None, Option("The same for the truth and the mask.", "ORDER", READING)]

@@ -9,6 +9,7 @@ from typing import Any, Literal, Unpack, overload
 import numpy as np
 
 from ...datasets.edges import NEAREST
+from ...datasets.frames import FRAME
 from ...datasets.output.many import each_output, produce
 from ...datasets.output.naming import is_one_file
 from ...datasets.predictions import recorded_mask, within
@@ -23,9 +24,11 @@ from ..parallel import open_executor
 from ..parallel.executor import Executor
 from ..parallel.forecast import Forecast, forecast_file, total
 from ..segmentation.job import Segmentation
+from ..segmentation.peaks import PeakSettings
 from ..tasks import find_task, get_task
 from ..tasks.common.foreign import labels_as_channels, task_of
 from .options import SegmentOptions
+from .peak_search import PeakSearch
 
 Predictions = VolumeLike | Sequence[PathName]
 
@@ -56,6 +59,8 @@ def segment(
     prediction's attributes, which hold those that did best in validation. An array has none, so name the `model` that
     predicted it. The same call again resumes an unfinished `out`. With `dry_run`, it only returns a `Forecast`.
 
+    A heat map gives its peaks: a row of z,y,x for each, a table if `out` ends in `.csv`, or else a ball round each.
+
     A time-lapse gives t,z,y,x ids. For a pattern, a folder or a list of files, `out` is a folder or has a `*`.
     """
     chosen = Chosen(SegmentOptions, options)
@@ -74,12 +79,17 @@ def segment(
     return results[0]
 
 
-def _job(chosen: Chosen, given: Mapping[str, Any], executor: Executor, member: Member) -> Segmentation:
+def _job(chosen: Chosen, given: Mapping[str, Any], executor: Executor, member: Member) -> Segmentation | PeakSearch:
     """Plan the work on one volume. `given` holds only the options that the user gave."""
     volume, mask = _open_prediction(member.source, chosen), member.partners["--mask"]
     mask = recorded_mask(volume, is_needed=False) if mask is None else mask
     task = get_task(chosen.task) if chosen.task else task_of(volume, chosen.offsets)
-    return Segmentation(volume, mask, task.postprocess(volume, given), executor)
+    settings = task.postprocess(volume, given)
+    if not isinstance(settings, PeakSettings):
+        return Segmentation(volume, mask, settings, executor)
+    if member.time:
+        raise InputError(f"Points are found frame by frame. Give the heat map as 'FILE{FRAME}*', and OUT as '*.csv'.")
+    return PeakSearch(volume, mask, settings, executor)
 
 
 def _opened(source: VolumeLike, chosen: Chosen) -> Volume:

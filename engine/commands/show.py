@@ -15,6 +15,7 @@ from ...datasets.labels import Labels, is_coloured
 from ...datasets.placement import Grid, aligned, locate
 from ...datasets.placement.grid import Placement
 from ...datasets.placement.masks import both, placed_mask
+from ...datasets.points.tables import are_points, is_point_table
 from ...datasets.predictions import computed_region, recorded_mask
 from ...datasets.selection import open_mask, region_of
 from ...datasets.series import Member, Partner, series_files, spread
@@ -77,6 +78,8 @@ def _picture(member: Member, chosen: Chosen) -> Image.Image:
     """Draw one volume. If it is one of many, the caption says which."""
     result, true, mask = member.partners.values()
     volume = open_volume(member.source, chosen.axes, chosen.voxel_size, chosen.channels)
+    if points := _points(result, true, chosen):
+        result = true = None
     found = None if result is None else open_volume(result, chosen.result_axes, channels=chosen.result_channels)
     if found and chosen.classes:
         found = replace(found, attributes={**found.attributes, "classes": list(chosen.classes)})
@@ -91,13 +94,30 @@ def _picture(member: Member, chosen: Chosen) -> Image.Image:
     cuts, caption = _cuts(volume, [each for each in (placed, truth) if each], sides, chosen)
     planes = CutVoxels.read(Placed(Labels(volume, volume.unmasked)), cuts)
     is_rgb = volume.shape[0] == 3 and is_coloured(volume) and volume.axes.endswith("c")
-    colouring = image_colours(planes.sample, chosen.contrast, is_rgb, result is not None, chosen.channels)
+    colouring = image_colours(planes.sample, chosen.contrast, is_rgb, bool(found or points), chosen.channels)
     em = max(chosen.pixels // 50, 9)
     canvas = Canvas(cuts, planes, colouring, em)
-    columns = result_columns(canvas, cuts, placed, truth, chosen) if placed else [canvas.bare("")]
+    if points:
+        from .counting import point_columns  # Other pictures need none of its libraries.
+
+        columns = point_columns(canvas, cuts, volume, points[0], points[1], chosen.opacity)
+    else:
+        columns = result_columns(canvas, cuts, placed, truth, chosen) if placed else [canvas.bare("")]
     nanometres = geometry.spacing[2] if geometry.has_unit else None
     place = (_CAPTIONS[name].format(cell) for name, cell in member.place.items())
     return figure(columns, cuts, nanometres, em, ", ".join(filter(None, [*place, caption])))
+
+
+def _points(result: VolumeLike | None, truth: VolumeLike | None, chosen: Chosen) -> tuple[VolumeLike | None, ...]:
+    """Return the result and the truth if they are points, and else nothing."""
+    if not (are_points(result) or is_point_table(truth)):
+        return ()
+    if not are_points(result) or not (truth is None or are_points(truth)):
+        raise InputError("Points are compared only with points. `znn segment` and `znn measure` make tables of them.")
+    for name in ("mask", "ignore", "task", "classes", "offset", "truth_offset"):
+        if np.size(value := getattr(chosen, name)) and value is not None:
+            raise InputError(f"--{name.replace('_', '-')} does not apply to points. Leave it out.")
+    return result, truth
 
 
 def _check(chosen: Chosen, has_result: bool) -> None:

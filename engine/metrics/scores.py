@@ -66,6 +66,9 @@ class Evaluation(TypedDict, total=False):
     worst_splits: list[Mistake]
     worst_merges: list[Mistake]
 
+    # Points have F1, precision, recall and the counts, from matches within these z,y,x radii.
+    distance_voxels: list[float]
+
     # Values: errors in the truth's units. PSNR is in dB, over the truth's range.
     rmse: float
     mae: float

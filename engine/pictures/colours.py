@@ -20,6 +20,7 @@ _GREY = rgb("#808080")
 _FILL = 0.35  # The opacity within an outline.
 _WASH = 0.55  # That of a probability of 1.
 _LINE = 0.7  # That of an affinity of 0.
+_HOT = 0.9  # That of a heat map's peak.
 _MOST_LISTED = 24  # Classes in a legend.
 
 
@@ -133,6 +134,13 @@ def class_colours(meaning: Meaning, among: Sequence[int] = ()) -> Colouring:
         return Paint(colours[probabilities.argmax(0)], _WASH * probabilities.max(0))
 
     return Colouring(paint, keys)
+
+
+def heat_colours(meaning: Meaning) -> Colouring:
+    """Colour a heat map of points, which is strongest at the centre of each object."""
+    colour = _DISTINCT[0]
+    key = Key("nearness to a point", _over_grey(Paint(colour, np.array([0, _HOT]))), (0, 1))
+    return Colouring(lambda planes: Paint(colour, _HOT * np.nan_to_num(planes[0]).clip(0, 1)), [key])
 
 
 def affinity_colours(meaning: Meaning) -> Colouring:

@@ -20,7 +20,7 @@ from ...datasets.volume import Volume
 from ..base.progress import log
 from ..errors import InputError
 from ..tasks.common.task import Task, TaskData
-from . import intensities, meaning, replay
+from . import clicks, intensities, meaning, replay
 from .config import HOLDOUT, Config, Labelled, make_config
 from .frames import by_frame
 from .parent import DataRecord, Parent, Scored, image_digest, open_parent
@@ -95,6 +95,7 @@ class _Volumes:
         self.rule = check_rule(config.normalize or (parent and parent.model.normalize) or DEFAULT_RULE)
         self.opener: Callable[..., Volume] = opener()
         self.classes = classes or (parent and parent.model.classes) or ()
+        self.sigma: Any = parent and parent.model.segmentation.get("sigma")  # Of heat maps, if the labels are points.
         own = by_frame(config.volumes, config)
         self.opened = self.open(config, [*own, *by_frame(config.validation, config)])
         require_alike([each.image for each in self.opened])
@@ -114,6 +115,9 @@ class _Volumes:
         """Open a config's volumes. Values such as -1, which together they show to be no label, are ignored."""
         stepped = self.parent.with_steps if self.parent else None
         opened = [open_labelled(entry, config, self.task, self.opener, stepped) for entry in entries]
+        if self.task and self.task.has_points:
+            self.sigma = self.sigma or clicks.choose_sigma(opened[: len(config.volumes)])
+            return [clicks.with_heat_map(each, self.sigma) for each in opened]
         if self.task and not self.task.discrete:
             return opened
         unknown = unknown_values([each.labels for each in opened], self.classes)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...datasets.examples import Example
 from ...datasets.labels import listed
+from ...datasets.points.tables import is_point_table
 from ...datasets.predictions import FEW
 from ...datasets.unknown_values import UNPAINTED
 from ..errors import InputError
@@ -47,6 +48,8 @@ def asked_task(config: Config, parent: Parent | None) -> Task | None:
     """Return the task that the settings name or imply, or else the parent's, or None if the labels must tell."""
     if config.task:
         return get_task(config.task)
+    if any(is_point_table(entry.label) for entry in config.volumes):
+        return next(task for task in all_tasks() if task.has_points)
     implied = (task for task in all_tasks() if any(getattr(config, key) for key in task.own_settings))
     return next(implied, None) or (get_task(parent.model.task) if parent and parent.model.task else None)
 

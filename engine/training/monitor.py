@@ -40,7 +40,8 @@ class Monitor:
         if not plan.model.network.geometry.dense:
             log.warning("The network's output is coarser than the labels, so this run has no validation.")
             self.parts = []
-        self.kept, self.baseline, self.parent = plan.model.segmentation, plan.baseline, data.parent
+        self.kept = plan.model.segmentation | data.task.fixed_settings(data.for_task())
+        self.baseline, self.parent = plan.baseline, data.parent
         forced = {name: True for name in ("sections", "overlap") if self.kept.get(name)}
         self.forced = forced if forced and data.task.is_sectionwise(data.for_task()) else {}
         self.examples = data.training

@@ -4,11 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from ...datasets.box import Triple
 from ...datasets.cases import open_case
 from ...datasets.examples import Example, open_labels, stacked
 from ...datasets.intensity import Intensities, measure, normalized
 from ...datasets.labels import Labels, index_labels
+from ...datasets.points.drawing import heat_map
+from ...datasets.points.placing import open_points
+from ...datasets.points.tables import are_points, is_point_table
 from ...datasets.volume import Volume, open_volume
 from ...datasets.voxel_size import in_nanometres
 from ..errors import InputError
@@ -33,6 +38,7 @@ class Opened:
     labels: Labels
     offset: Triple
     source: dict[str, Any]  # The settings that open it again, as plain data.
+    points: np.ndarray | None = None  # If the labels are points. They are blank until `with_heat_map` draws them.
 
     def read(self, task: Task | None, rule: str, dtype: str) -> tuple[Example, Intensities]:
         """Index the labels and measure the image. Returns the example, and the statistics of its intensities."""
@@ -43,7 +49,12 @@ class Opened:
             ids = open_volume(labels.volume, voxel_size=image.voxel_size)
             if (objects := as_objects(ids, labels.ignored)) is not ids:
                 labels = replace(labels, volume=objects)
-        anchors = index_labels(labels, discrete=not task or task.discrete, refuse_blurred=not has_ids)
+        if self.points is None:
+            anchors = index_labels(labels, discrete=not task or task.discrete, refuse_blurred=not has_ids)
+        else:  # So that patches and the held-out block go where the points are.
+            heat = labels.volume
+            near = replace(heat, dtype=np.dtype(np.uint8), fetch=lambda box: (heat.fetch(box) > 0).view(np.uint8))
+            anchors = index_labels(replace(labels, volume=near))
         return Example(image, labels, self.offset, anchors, normalized(image, intensities, dtype)), intensities
 
 
@@ -68,9 +79,11 @@ def open_labelled(
     else:
         image = stacked([opener(source, config.axes, voxel_size) for source in sources])
         image = open_volume(image, channels=config.channels)
+    points = _open_points(entry, config, task, image, bool(stepped))
+    name = entry.label if isinstance(entry.label, str) else "the points"
     labels, offset = open_labels(
         image,
-        entry.label,
+        entry.label if points is None else heat_map(points[:0], (1, 1, 1), name, image),
         entry.mask,
         entry.offset,
         ignored={config.ignore, 0 if config.zero == "unlabelled" else None},
@@ -80,7 +93,31 @@ def open_labelled(
     )
     if stepped:
         (image, labels), offset = through_steps(stepped, image, labels, offset, config, discrete), (0, 0, 0)
-    return Opened(image, labels, offset, {"volumes": [as_addresses(entry).as_table()], **config.as_table(READING)})
+    source = {"volumes": [as_addresses(entry).as_table()], **config.as_table(READING)}
+    return Opened(image, labels, offset, source, points)
+
+
+def _open_points(
+    entry: Labelled, config: Config, task: Task | None, image: Volume, is_stepped: bool
+) -> np.ndarray | None:
+    """Return an entry's points, or None if the task does not learn from points."""
+    if not (task and task.has_points):
+        if is_point_table(entry.label):
+            raise InputError(f"{entry.label} holds points, which only --task points learns from.")
+        return None
+    if not are_points(entry.label):
+        raise InputError(
+            "The task is points, so each label must be a table of points. `znn measure` makes one of the centres of "
+            "objects. To learn from a volume of labels, give another --task."
+        )
+    if entry.offset or config.zero == "unlabelled" or config.ignore is not None:
+        raise InputError(
+            "--label-offset, --zero and --ignore do not apply to points. Click on the image itself, and give a --mask "
+            "if you clicked only in a part of it."
+        )
+    if is_stepped:
+        raise InputError(f"{config.net} has steps of its own, so it cannot learn from points. Leave --net out.")
+    return open_points(entry.label, image)
 
 
 def _as_list(sources: Any) -> list:

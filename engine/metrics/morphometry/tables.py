@@ -40,7 +40,7 @@ def write_csv(path: Path, table: Mapping[str, np.ndarray]) -> None:
     encoding = "utf-8" if all(map(str.isascii, files)) else "utf-8-sig"
     with drafting(path.resolve()) as draft, draft.open("w", encoding=encoding, errors="replace", newline="") as file:
         file.write(",".join(table) + "\n")
-        for start in range(0, len(table["voxels"]), _ROWS):
+        for start in range(0, len(next(iter(table.values()))), _ROWS):
             part = {name: column[start : start + _ROWS] for name, column in table.items()}
             cells = [map(files.__getitem__, each) if name == "file" else _cells(each) for name, each in part.items()]
             file.writelines(",".join(row) + "\n" for row in zip(*cells, strict=True))

@@ -14,6 +14,7 @@ from ....datasets.volume import Volume
 from ...base.choices import Choices
 from ...errors import InputError
 from ...pictures.colours import Style
+from ...segmentation.peaks import PeakSettings
 from ...segmentation.settings import SegmentSettings
 from .validation import Validation, ValidationData
 
@@ -39,6 +40,8 @@ class Task(ABC):
     """Whether each label value is a class, which means the same in every volume."""
     has_ids = False
     """Whether each label value but 0 is a separate object. With neither this nor classes, labels are real numbers."""
+    has_points = False
+    """Whether the labels are points, which reach the task as a heat map: see `datasets/points`."""
     is_probability = True
     """Whether the predicted channels lie in [0, 1]."""
     own_settings: tuple[str, ...] = ()
@@ -49,7 +52,7 @@ class Task(ABC):
     """The report's title for each name that `validate` may give its leading score."""
     scoring_bytes = 20
     """The memory that `validate` takes for each voxel."""
-    scored_as: Literal["classes", "instances", "values"]
+    scored_as: Literal["classes", "instances", "points", "values"]
     """The scores that `znn eval` gives by default. For instances, it segments the prediction first."""
     makes_objects = False
     """Whether `postprocess` turns a prediction into objects."""
@@ -76,6 +79,10 @@ class Task(ABC):
 
     def channel_meaning(self, targets: Any) -> dict[str, Any]:
         """Return the fields of `Model` that say what the channels of these targets are."""
+        return {}
+
+    def fixed_settings(self, data: TaskData) -> dict[str, Any]:
+        """Return the settings for `segment` that follow from the labels, so that a run with no validation has them."""
         return {}
 
     def default_loss(self, targets: Any) -> tuple[str, ...]:
@@ -121,7 +128,7 @@ class Task(ABC):
         """Return the memory in which `validate` segments a part of this z,y,x shape, beside `scoring_bytes`."""
         return 0
 
-    def postprocess(self, prediction: Volume, given: Mapping[str, Any]) -> SegmentSettings:
+    def postprocess(self, prediction: Volume, given: Mapping[str, Any]) -> SegmentSettings | PeakSettings:
         """Choose how `znn segment` turns a prediction into objects. `given` holds the options that the user gave."""
         raise InputError(
             f"{prediction.name} is '{self.name}', which gives no objects. If its channels are probabilities of classes "
