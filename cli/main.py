@@ -9,13 +9,13 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from ..datasets.stores.url import public
 from ..engine.errors import InputError
 from .bench import bench
 from .demo import demo
-from .display import reporting, show_error
+from .display import show_error
 from .eval import eval as eval_
 from .export import export
 from .gradcheck import gradcheck
@@ -26,7 +26,24 @@ from .segment import segment
 from .show import show
 from .train import train
 
+
+class _Overview(TyperGroup):
+    """Lists the commands as plain text. Loading Rich to draw boxes round them would nearly double the time."""
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        self.format_usage(ctx, formatter)
+        self.format_help_text(ctx, formatter)
+        options = [(", ".join(each.opts), getattr(each, "help", "")) for each in self.get_params(ctx)]
+        commands = [(name, (command.help or "").split("\n\n")[0]) for name, command in self.commands.items()]
+        for title, rows in ("Options", options), ("Commands", commands):
+            with formatter.section(title):
+                formatter.write_dl(rows)
+        print(formatter.getvalue())  # Typer expects help to print itself, as Rich's does.
+        formatter.buffer.clear()
+
+
 app = typer.Typer(
+    cls=_Overview,
     help="Train and run 3D convolutional networks on CPUs.",
     no_args_is_help=True,
     add_completion=False,
@@ -78,6 +95,8 @@ def _reported(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(*args: Any, **options: Any) -> None:
+        from .reporting import reporting
+
         try:
             with reporting():
                 command(*args, **options)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import tifffile
 import typer
-from znn.cli.display import reporting
 from znn.cli.main import app
+from znn.cli.reporting import reporting
 from znn.engine.base.progress import advance
 
 

@@ -92,6 +92,12 @@ def test_the_command_line_starts_without_the_engine():
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
+def test_the_overview_lists_the_commands_without_rich():
+    script = "import sys, znn.cli.main as m; m.app(['--help'], standalone_mode=False); sys.exit('rich' in sys.modules)"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0 and result.stdout.count("Count objects, and tabulate") == 1
+
+
 def test_every_name_of_the_api_loads():
     from znn import engine
 
