@@ -146,6 +146,7 @@ def makers(run):
         **dict.fromkeys(("dapi.tif", "actin.tif"), lambda name: save(name, around(RAW, (40, 512, 768)))),
         **dict.fromkeys(("my.toml", "my-net.toml"), toml_network),
         **{path.name: lambda name, path=path: shutil.copy(path, name) for path in ROOT.glob("examples/*.toml")},
+        "clicks.csv": lambda name: Path(name).write_text("X,Y,Slice\n5,6,3\n20,9,8\n12,25,13\n27,27,4\n"),
         "run": lambda name: shutil.copytree(run, name),
         "sections": lambda name: save(name, around(RAW, (4, 16, 8))),
         "movie.tif": movie,

@@ -43,7 +43,7 @@ def choose_resolution(
     if config.stem and not is_unet:
         raise InputError("--stem shapes the preset unet, and no other network. Leave it out.")
     trained = given or (load_model(config.weights).network if config.weights else None)
-    is_free = is_unet and not (trained or config.widths) and data.task.discrete
+    is_free = is_unet and not (trained or config.widths) and (data.task.discrete or data.task.has_points)
 
     def binning() -> tuple[Triple, str]:
         if config.bin:
