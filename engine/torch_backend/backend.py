@@ -20,8 +20,11 @@ from .sizes import Sizes, example, symbolic_inputs
 _SIZES_KEPT = 8  # The input sizes for which one graph keeps its programs.
 
 
-def compile_graph(traced: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-    """Return a function that gives a graph's outputs, and runs its convolutions and their neighbours in znn."""
+def compile_graph(traced: fx.GraphModule, example_inputs: Sequence[Any], **_: Any) -> Callable[..., Any]:
+    """Return a function that gives a graph's outputs, and runs its convolutions and their neighbours in znn.
+
+    The `mode` and `options` of `torch.compile` tune PyTorch's own compiler, and are passed over.
+    """
     if not any(node.target in CONVOLUTIONS for node in traced.graph.nodes):
         log.info("PyTorch runs a graph in which znn finds no convolution.")
     elif obstacle := next(filter(_hides_meaning, traced.graph.nodes), None):

@@ -295,3 +295,11 @@ def test_no_winograd_tile_is_chosen_that_rounds_too_much(runs):
     (schedule,) = Program({"y": layer}, runs[0].settings).whole.schedules.values()
     assert schedule.algorithm == "winograd"
     assert max(schedule.input_tile) <= 6
+
+
+@pytest.mark.parametrize("tuning", [{"mode": "max-autotune"}, {"options": {"epilogue_fusion": True}}])
+def test_settings_for_pytorchs_own_compiler_are_passed_over(runs, tuning):
+    net, x = Net().eval(), torch.randn(1, 2, 4, 6, 8)
+    with torch.no_grad():
+        torch.testing.assert_close(torch.compile(net, backend="znn", **tuning)(x), net(x))
+    assert runs
