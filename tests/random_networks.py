@@ -139,7 +139,7 @@ class Grower:
 
     def activation(self):
         function = self.pick(*FUNCTIONS)
-        if function in ("sqrt", "power"):
+        if function in ("sqrt", "power", "exp", "log"):
             self.add(L.Activation, function="clip", args=(0.1, 3))
         args = (self.pick(-0.5, 0, 0.3), 1.5)[: self.pick(0, 1, 2)]
         self.add(L.Activation, function=function, args=args[: len(FUNCTIONS[function][1])])

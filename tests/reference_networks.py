@@ -25,6 +25,8 @@ FUNCTIONS = {
     "abs": abs,
     "erf": erf,
     "sqrt": np.sqrt,
+    "exp": np.exp,
+    "log": np.log,
     "power": lambda x, exponent=2: x**exponent,
 }
 ARITHMETIC = {

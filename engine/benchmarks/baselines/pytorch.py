@@ -201,7 +201,7 @@ def _activation(x: Tensor, function: str, in_place: bool, *args: float) -> Tenso
             return F.gelu(x, approximate="tanh")
         case "power":
             return x.pow(*args)
-        case "abs" | "erf" | "sqrt":
+        case "abs" | "erf" | "sqrt" | "exp" | "log":
             return getattr(x, function)()
         case "softmax":
             return x.softmax(1)

@@ -77,7 +77,7 @@ def _cases() -> dict[str, LayerCase]:
         "group_norm": _case(L.GroupNorm, groups=5),
         "layer_norm": _case(L.LayerNorm),
         "lrn": _case(L.LocalResponseNorm),
-        **{name: _case(L.Activation, function=name) for name in FUNCTIONS if name not in ("linear", "sqrt")},
+        **{name: _case(L.Activation, function=name) for name in FUNCTIONS if name not in ("linear", "sqrt", "log")},
         "softmax/few-channels": _case(L.Activation, 3, function="softmax"),
         "prelu": _case(L.PRelu),
         "dropout": replace(_case(L.Dropout), mode="forward"),

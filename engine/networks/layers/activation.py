@@ -34,6 +34,8 @@ FUNCTIONS: dict[str, tuple[Callable[..., Node], tuple[float, ...]]] = {
     "abs": (ops.absolute, ()),
     "erf": (ops.erf, ()),
     "sqrt": (ops.sqrt, ()),
+    "exp": (ops.exp, ()),
+    "log": (ops.log, ()),
     "power": (pow, (2,)),
 }
 

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from ....errors import InputError
-from ...layers import Add, Divide, L2Norm, Layer, LayerNorm, Maxout, Mean, Multiply, PRelu, Subtract, Sum
+from ...layers import Add, Divide, L2Norm, Layer, LayerNorm, Maxout, Mean, Multiply, PRelu, Slice, Subtract, Sum
 from .idioms import layer_norm_of, unexpanded
 from .read_shapes import as_layers, channel_values, expanded
 from .trace import Call, Tensor, Trace, Value, compact, per_channel
@@ -26,6 +26,8 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
     "Abs": ("abs", {}),
     "Erf": ("erf", {}),
     "Sqrt": ("sqrt", {}),
+    "Exp": ("exp", {}),
+    "Log": ("log", {}),
 }
 ARITHMETIC: dict[str, type[Layer]] = {"Add": Add, "Sub": Subtract, "Mul": Multiply, "Max": Maxout}
 _LARGEST = float(np.finfo(np.float32).max)
@@ -47,13 +49,40 @@ def _power(call: Call) -> Tensor:
     return call.trace.activate(x, "power", exponent.item())
 
 
-def _softmax(call: Call) -> Tensor:
+def _selu(call: Call) -> Tensor:
+    curve = call.trace.activate(call.tensor(), "elu", call.get("alpha", 1.6732632))
+    return call.trace.activate(curve, "linear", call.get("gamma", 1.050701))
+
+
+def _celu(call: Call) -> Tensor:
+    alpha = call.get("alpha", 1)
+    curve = call.trace.activate(call.trace.activate(call.tensor(), "linear", 1 / alpha), "elu")
+    return call.trace.activate(curve, "linear", alpha)
+
+
+def _logits(call: Call) -> Tensor:
+    """Return the input of a softmax, which must run along the channels."""
     x = call.tensor()
     axis = call.get("axis", -1 if call.opset >= 13 else 1)
     along = x.axes[axis] if call.opset >= 13 else x.axes[axis:]  # It used to flatten all the later axes.
     if along != "c":
         raise InputError(f"its axis runs along {along}, but only the channels are supported.")
-    return call.trace.activate(x, "softmax")
+    return x
+
+
+def _log_softmax(call: Call) -> Tensor:
+    trace, x = call.trace, _logits(call)
+    shifted = trace.add(Subtract, x, _largest_channel(trace, x))
+    total = trace.add(Sum, trace.activate(shifted, "exp"), axes="c")
+    return trace.add(Subtract, shifted, trace.activate(total, "log"))
+
+
+def _largest_channel(trace: Trace, x: Tensor) -> Tensor:
+    """Return each voxel's largest value, by halving the channels until one is left."""
+    while x.channels > 1:
+        half = -(-x.channels // 2)
+        x = trace.add(Maxout, *(trace.add(Slice, x, start=at, stop=at + half) for at in (0, x.channels - half)))
+    return x
 
 
 def _prelu(call: Call) -> Tensor:
@@ -124,11 +153,14 @@ def _mish(call: Call) -> Tensor:
     return _combine(call.trace, Multiply, [call.tensor(), gate])
 
 
-def _reduce(kind: type[Sum], call: Call, axes: Sequence[int] | None = None) -> Tensor:
+def _reduce(kind: type[Sum | Maxout], call: Call, axes: Sequence[int] | None = None) -> Tensor:
     x = call.tensor()
     call.choice("noop_with_empty_axes", 0)
     letters = {x.axes[axis] for axis in axes or call.get("axes", range(len(x.shape)), 1)}
-    y = call.trace.add(kind, x, axes="".join(letter for letter in "nczyx" if letter in letters))
+    along = "".join(letter for letter in "nczyx" if letter in letters)
+    if kind is Maxout and along != "c":
+        raise InputError(f"its axes run along {along}, but only the channels are supported.")
+    y = _largest_channel(call.trace, x) if kind is Maxout else call.trace.add(kind, x, axes=along)
     if call.get("keepdims", 1):
         return y
     return replace(y, view=tuple(n for letter, n in zip(x.axes, y.view, strict=True) if letter not in letters))
@@ -172,7 +204,10 @@ VOXELWISE: dict[str, Callable[[Call], Any]] = {
     "LayerNormalization": _layer_norm,
     "Min": lambda call: _minimum(call.trace, call.inputs),
     "Neg": lambda call: call.trace.activate(call.tensor(), "linear", -1),
-    "Softmax": _softmax,
+    "Selu": _selu,
+    "Celu": _celu,
+    "Softmax": lambda call: call.trace.activate(_logits(call), "softmax"),
+    "LogSoftmax": _log_softmax,
     "PRelu": _prelu,
     "Clip": _clip,
     "HardSigmoid": _hard_sigmoid,
@@ -180,6 +215,7 @@ VOXELWISE: dict[str, Callable[[Call], Any]] = {
     "Mish": _mish,
     "ReduceSum": partial(_reduce, Sum),
     "ReduceMean": partial(_reduce, Mean),
+    "ReduceMax": partial(_reduce, Maxout),
     "ReduceL2": partial(_reduce, L2Norm),
     "GlobalAveragePool": lambda call: _reduce(Mean, call, range(2, len(call.tensor().plain().shape))),
     "Cast": lambda call: _cast(call, call.get("to")),

@@ -114,10 +114,13 @@ def _split(call: Call) -> list[Tensor]:
 
 
 def _gather(call: Call) -> Tensor:
-    """Read `x[:, i]`, which picks one channel."""
+    """Read `x[:, i]` or `x[:, [i, j]]`, which pick channels."""
     x, axis, index = call.tensor(), call.get("axis", 0), call.array(1, "indices")
+    if x.axes[axis] == "c" and index.ndim == 1 and 1 < index.size <= MAX_LAYERS:
+        places = (range(x.channels)[i] for i in index)
+        return call.trace.add(Concat, *(_cut(call.trace, x, {"c": range(at, at + 1)}) for at in places))
     if index.size != 1 or (x.axes[axis] != "c" and x.shape[axis] > 1):
-        raise InputError("it is supported only for picking one channel.")
+        raise InputError("it is supported only for picking channels.")
     at, axis = range(x.shape[axis])[index.item()], axis % len(x.shape)
     y = _cut(call.trace, x, {x.axes[axis]: range(at, at + 1)})
     return replace(y, view=(*y.view[:axis], *[()] * index.ndim, *y.view[axis + 1 :]))

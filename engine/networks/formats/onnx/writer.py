@@ -30,6 +30,8 @@ _FUNCTIONS = {
     "abs": "Abs",
     "erf": "Erf",
     "sqrt": "Sqrt",
+    "exp": "Exp",
+    "log": "Log",
 }
 
 

@@ -53,7 +53,7 @@ def spatial():
 
 def voxelwise():
     args = {"linear": (2, -1), "tanh": (1.7, 0.6), "leaky_relu": (0.2,), "elu": (0.5,), "power": (3,)}
-    sources = dict.fromkeys(FUNCTIONS, "x") | {"sqrt": "abs"}
+    sources = dict.fromkeys(FUNCTIONS, "x") | {"sqrt": "abs", "log": "exp"}
     functions = [
         (L.Activation, {"inputs": (x,), "name": f, "function": f, "args": args.get(f, ())}) for f, x in sources.items()
     ]
