@@ -136,6 +136,10 @@ Folds = Annotated[
     int | str | Sequence[int | str] | None,
     Option("The folds of an nnU-Net to average. Default: every numbered one.", "0,1,...", IMPORTED, fold_names),
 ]
+ChosenOutputs = Annotated[
+    int | Integers | None,
+    Option("The outputs of an .onnx file or a package to keep, counted from 0.", "0,1,...", IMPORTED, integers),
+]
 Axes = Annotated[str | None, Option("Its axes in stored order, such as zyxc.", "ORDER", READING)]
 Channels = Annotated[int | Integers | None, Option("The channels to use, counted from 0.", "C,...", READING, integers)]
 

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Annotated, Any, TypedDict, Unpack, cast
 
 from ..base.options import Option, checked
-from ..base.shared_options import Folds, Integers, PathName, Shaped, integers, numbers
+from ..base.shared_options import ChosenOutputs, Folds, Integers, PathName, Shaped, integers, numbers
 from ..errors import InputError, suggest
 from .checked_hdf5 import WANTED
-from .formats import MODEL_FILE, NNUNET, PRESET, NetworkFormat, NetworkRequest, network_format
+from .formats import MODEL_FILE, NNUNET, ONNX, PACKAGE, PRESET, NetworkFormat, NetworkRequest, network_format
+from .formats.unreadable import why_unreadable
 from .heads import with_channels, with_function
 from .model import Model
 from .network import Network
@@ -51,24 +52,33 @@ class PresetOptions(TypedDict, total=False):
 
 
 @checked
-def load_model(model: ModelSource, folds: Folds = None) -> Model:
+def load_model(model: ModelSource, folds: Folds = None, outputs: ChosenOutputs = None) -> Model:
     """Open a run folder, its `model.h5`, an nnU-Net folder, a bioimage.io package, an `.onnx` file or a ZNN checkpoint.
 
     It never gives untrained weights. `folds`, such as "0,1" or "all", chooses among those of an nnU-Net folder.
+    `outputs` chooses among those of an `.onnx` file or a package, counted from 0.
     """
     if isinstance(model, Model):
-        if folds is not None:
-            raise InputError("This model is open already. Choose its folds where you open it, in load_model.")
+        if folds is not None or outputs is not None:
+            choice = "outputs" if folds is None else "folds"
+            raise InputError(f"This model is open already. Choose its {choice} where you open it, in load_model.")
         return model
     path = Path(expanduser(model))
     is_preset = not path.exists() and preset_name(str(model))
-    kind = PRESET if is_preset else network_format(path) or MODEL_FILE
+    kind = PRESET if is_preset else network_format(path)
+    if kind is None and (reason := why_unreadable(path)):
+        raise InputError(reason)
+    kind = kind or MODEL_FILE
     if not kind.is_trained:
         raise InputError(f"{model} has no trained weights. Give the run folder that `znn train` makes from it.")
     if not path.exists() or (kind is MODEL_FILE and path.is_dir()):
         raise InputError(f"There is no model at {path / 'model.h5' if path.is_dir() else path}. {WANTED}")
+    if outputs is not None and kind not in (ONNX, PACKAGE):
+        raise InputError(
+            f"--outputs is for .onnx files and bioimage.io packages, and {model} is neither. Leave it out."
+        )
     if folds is None:
-        return kind.read(path)
+        return kind.read(path) if outputs is None else kind.read(path, cast(Sequence[int], outputs))
     if kind is not NNUNET:
         raise InputError(f"--folds is for the results folders of nnU-Net, and {model} is none. Leave it out.")
     return kind.read(path, cast(Sequence[str], folds))

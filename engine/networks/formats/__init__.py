@@ -32,15 +32,15 @@ class NetworkRequest:
 class NetworkFormat:
     """One source of networks. Its reader is imported only when it is used.
 
-    The reader of a trained source is `read(path) -> Model`, and nnU-Net's also takes the folds to use. That of an
-    untrained one is `read(path, request) -> Network`, where the request is a `NetworkRequest`.
+    The reader of a trained source is `read(path) -> Model`, and some also take the folds or the outputs to use. That of
+    an untrained one is `read(path, request) -> Network`, where the request is a `NetworkRequest`.
     """
 
     reader: str  # `module:function` in this package.
     claims: Callable[[Path], bool]  # Whether a path is of this kind. It must be quick, and import no layers.
     is_trained: bool = True
 
-    def read(self, path: Path, *request: NetworkRequest | Sequence[str]) -> Any:
+    def read(self, path: Path, *request: NetworkRequest | Sequence[str] | Sequence[int]) -> Any:
         """Import the reader and call it."""
         module, _, function = self.reader.partition(":")
         return getattr(import_module(f".{module}", __name__), function)(path, *request)
@@ -64,12 +64,14 @@ def _is_model_file(path: Path) -> bool:
 PRESET = NetworkFormat("native:read_preset", _is_preset, is_trained=False)
 MODEL_FILE = NetworkFormat("native:read_file", _is_model_file)
 NNUNET = NetworkFormat("nnunet.reader:read_results", is_results)
+ONNX = NetworkFormat("onnx.importer:read_model", _ends_in(".onnx"))
+PACKAGE = NetworkFormat("bioimageio.reader:read_package", is_package)
 FORMATS = [  # The first that claims a path reads it.
     NetworkFormat("native:read_run", lambda path: (path / "model.h5").is_file()),
-    NetworkFormat("onnx.importer:read_model", _ends_in(".onnx")),
+    ONNX,
     NetworkFormat("toml:read", _ends_in(".toml"), is_trained=False),
     NetworkFormat("original.text:read", _ends_in(".znn"), is_trained=False),
-    NetworkFormat("bioimageio.reader:read_package", is_package),
+    PACKAGE,
     NNUNET,
     MODEL_FILE,
     NetworkFormat("original.checkpoint:read_checkpoint", is_checkpoint),

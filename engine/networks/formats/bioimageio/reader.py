@@ -35,12 +35,12 @@ MAX_TEST_BYTES = 1 << 28
 MAX_RUN_VALUES = 1 << 24  # A larger test is not run, since it would have to fit in memory whole.
 
 
-def read_package(path: Path) -> Model:
-    """Return the model in a zip, a folder, or the folder of a description."""
+def read_package(path: Path, outputs: Sequence[int] | None = None) -> Model:
+    """Return the model in a zip, a folder, or the folder of a description, with the `outputs` at these positions."""
     try:
         with open_package(path) as files:
             data = yamlfile.parse_yaml(files.read(files.description, yamlfile.MAX_BYTES), files.description)
-            return _OpenPackage(files, parse_description(data)).model()
+            return _OpenPackage(files, parse_description(data), outputs).model()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check its files and their permissions.") from error
     except InputError as error:
@@ -53,6 +53,7 @@ class _OpenPackage:
 
     files: PackageFiles
     entry: PackageEntry
+    outputs: Sequence[int] | None
 
     def model(self) -> Model:
         first = self.entry.inputs[0]
@@ -89,8 +90,10 @@ class _OpenPackage:
             try:
                 with suppress(InputError):
                     if not inputs[0].is_fixed:
-                        return read_graph(path, axes, [self._shape(tensor, (0, 0, 0)) for tensor in inputs])
-                return read_graph(path, axes, [self._shape(tensor, self._size) for tensor in inputs])
+                        return read_graph(
+                            path, axes, [self._shape(tensor, (0, 0, 0)) for tensor in inputs], self.outputs
+                        )
+                return read_graph(path, axes, [self._shape(tensor, self._size) for tensor in inputs], self.outputs)
             except InputError as error:
                 raise InputError(str(error).replace(str(path), path.name)) from error
 
@@ -173,7 +176,8 @@ class _OpenPackage:
         """Give a network that must be blended its patch, and an overlap that covers the halo."""
         if not (model.network.patch_statistics or model.fixed_size):
             return model
-        patch, output = model.patch or model.network.geometry.legal(self._size), self.entry.outputs[0]
+        patch = model.patch or model.network.geometry.legal(self._size)
+        output = self.entry.outputs[min(self._imported.outputs)]
         overlap = max(2 * halo / side for halo, side in zip(output.in_space(output.halo, 0), patch, strict=True))
         window = SlidingWindow(overlap=min(overlap, 0.5)) if overlap > SlidingWindow.overlap else None
         return replace(model, patch=patch, window=window)

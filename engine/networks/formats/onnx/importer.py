@@ -14,6 +14,7 @@ from ...geometry import MAX_FIELD
 from ...model import Model
 from ...network import MAX_PARAMETERS
 from . import METADATA
+from .endings import keep_outputs, take_decision
 from .folding import initializers
 from .reading import Imported, Reading
 from .translate import opset_of, refuse_attention
@@ -23,9 +24,9 @@ OLDEST_OPSET = 7
 MAX_SHARED = 256  # Arrays that are copies of another's bytes in a file of external weights.
 
 
-def read_model(path: str | Path) -> Model:
+def read_model(path: str | Path, outputs: Sequence[int] | None = None) -> Model:
     """Return the model in an `.onnx` file. One that znn exported also brings its task and normalisation rule."""
-    return read_graph(path).model
+    return read_graph(path, outputs=outputs).model
 
 
 def read_graph(
@@ -37,7 +38,8 @@ def read_graph(
     """Read an `.onnx` file, with what is known about it from elsewhere. Inputs and outputs count by position.
 
     axes     each input's axes, such as "nyxc", with space named z, y, x in the file's own order. By default the
-             channels come after the batch, or last if only then the convolutions fit
+             channels come after the batch, or last if only then the convolutions fit, and a last ArgMax or
+             threshold becomes the model's step
     shapes   each input's shape, for the axes that the file leaves open; 0 leaves one open
     outputs  the outputs to keep, which must have one size. The default is all the largest
     """
@@ -45,8 +47,16 @@ def read_graph(
         graph = _Graph(_load(Path(path)), shapes, outputs)
         if axes:
             graph.check_described(axes)
+        decision = None if axes else take_decision(graph.file.graph, graph.constants)
         imported = graph.read(axes) if axes else graph.read_either_way()
-        return replace(imported, model=_with_metadata(imported.model, graph.file))
+        model = _with_metadata(imported.model, graph.file)
+        if graph.is_cut and (model.task or model.after):
+            raise InputError("Its task or steps concern all its outputs together. Leave out --outputs.")
+        if decision:
+            step = decision.as_step(imported.outputs[0].axes, model.network.output_channels)
+            model = replace(model, after=(*model.after, step))
+        ports = dict(zip(outputs, imported.outputs.values(), strict=True)) if outputs else imported.outputs
+        return replace(imported, model=model, outputs=ports)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -86,7 +96,8 @@ class _Graph:
     """A file's graph. `shapes` has the shape of each input, with 0 for an axis that is left open."""
 
     def __init__(self, file: onnx.ModelProto, shapes: Sequence[Sequence[int]] | None, outputs: Sequence[int] | None):
-        self.file, self.wanted = file, outputs
+        self.file, self.is_chosen = file, bool(outputs)
+        self.is_cut = bool(outputs) and list(outputs or ()) != list(range(len(file.graph.output)))
         if (opset := opset_of(file)) < OLDEST_OPSET:
             raise InputError(f"It has opset {opset}, and znn reads {OLDEST_OPSET} or later. Export it again.")
         try:
@@ -99,8 +110,8 @@ class _Graph:
             self.check_described(shapes)
             for own, given in zip(self.shapes.values(), shapes, strict=True):
                 own[:] = [n or m for n, m in zip(own, given, strict=True)]
-        if outputs and not set(outputs) <= set(range(len(file.graph.output))):
-            raise InputError(f"It has {len(file.graph.output)} outputs, but is described as having more.")
+        if outputs:
+            keep_outputs(file.graph, outputs)
         refuse_attention(file.graph, self.shapes)
 
     def check_described(self, inputs: Sequence[Sized]) -> None:
@@ -114,14 +125,14 @@ class _Graph:
         inputs = {}
         for (name, shape), letters in zip(self.shapes.items(), axes, strict=True):
             lengths = dict(zip(letters, shape, strict=False))
-            known = len(shape) in (4, 5) and sorted(letters) == sorted(channels_first(len(shape)))
-            if not known or not lengths["c"] or max(shape) > MAX_FIELD:
+            known = len(lengths) == len(letters) == len(shape) and {*"yx"} <= {*letters} <= {*"nczyx"}
+            if not known or not lengths.get("c", 1) or max(shape) > MAX_FIELD:
                 raise InputError(
                     f"Its input '{name}' has the shape {[n or '?' for n in shape]}. Export it with the axes batch, "
                     f"channels, (z,) y and x, a set number of channels, and no axis over {MAX_FIELD:,}."
                 )
             inputs[name] = tuple(lengths.get(letter, 1) for letter in "nczyx"), letters
-        return Reading(self.file, self.constants, inputs, self.wanted).imported()
+        return Reading(self.file, self.constants, inputs, self.is_chosen).imported()
 
     def read_either_way(self) -> Imported:
         """Read the graph with its inputs' channels first, or else last. Only one of the two suits a convolution."""

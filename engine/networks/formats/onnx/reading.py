@@ -1,6 +1,7 @@
 """Following a graph at sizes that suit it, to give a model that runs at any size, or failing that at one."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from math import ceil, prod
 
@@ -9,6 +10,7 @@ import onnx
 
 from ....base.progress import log
 from ....errors import InputError
+from ...layers import AveragePool, Mean
 from ...model import Model
 from .simplify import network_of
 from .trace import Tensor, Trace
@@ -45,22 +47,45 @@ class Reading:
     file: onnx.ModelProto
     constants: dict[str, np.ndarray]
     inputs: dict[str, tuple[tuple[int, ...], str]]  # The n,c,z,y,x shape of each, and its axes in the file.
-    wanted: Sequence[int] | None  # The positions of the outputs to keep.
+    keeps_all: bool  # Otherwise the outputs that are smaller than the rest are left out.
 
     def __post_init__(self) -> None:
         sizes = {shape[2:] for shape, _ in self.inputs.values()}
         if len(sizes) != 1:
             raise InputError("It must have an input, and all its inputs must have one size.")
         (self.size,) = sizes
+        self._latest = Trace()
 
     def imported(self) -> Imported:
-        model, kept = self._at_its_size() if all(self.size) else self._at_any_size()
+        model, kept = self._at_its_size(self.size) if all(self.size) else self._at_open_size()
         names = [output.name for output in self.file.graph.output]
         inputs = _ports((name, axes, shape[1]) for name, (shape, axes) in self.inputs.items())
         outputs = _ports((names[i], _output_axes(y), y.channels) for i, y in kept.items())
-        if not self.wanted and (left := len(names) - len(kept)):
-            log.warning("%d of the network's outputs are smaller than the rest, and are left out.", left)
+        if len(kept) < len(names):
+            log.warning(
+                f"Of the network's {len(names)} outputs, those that are smaller than the rest are left out. "
+                f"That leaves --outputs {','.join(map(str, kept))}."
+            )
         return Imported(model, inputs, dict(zip(kept, outputs, strict=True)))
+
+    def _at_open_size(self) -> tuple[Model, dict[int, Tensor]]:
+        """Read a graph that leaves its size open. Like Cellpose's, it may yet pool over all of one fixed size.
+
+        The window of that pooling then gives the size at which the graph was exported.
+        """
+        try:
+            return self._at_any_size()
+        except InputError:
+            trace = self._latest
+            if pools := [y for y in trace.tensors if isinstance(trace.origin(y)[0], AveragePool)]:
+                pool, source = trace.origin(pools[-1])
+                axes = zip(self.size, source.frame, pool.size, strict=True)
+                size = [n or (span and int((side - span.length(0)) * span.step)) or 1 for n, span, side in axes]
+                with suppress(InputError):
+                    self._follow(size)
+                if any(isinstance(layer, Mean) and layer.inputs == pool.inputs for layer in self._latest.layers):
+                    return self._at_its_size(tuple(size))
+            raise
 
     def _at_any_size(self) -> tuple[Model, dict[int, Tensor]]:
         size, trace, outputs = self._follow_evenly()
@@ -76,25 +101,28 @@ class Reading:
             raise InputError(_ONE_SIZE)
         return Model(network), outputs
 
-    def _at_its_size(self) -> tuple[Model, dict[int, Tensor]]:
-        trace, outputs = self._follow(self.size)
+    def _at_its_size(self, size: tuple[int, ...]) -> tuple[Model, dict[int, Tensor]]:
+        trace, outputs = self._follow(size)
         network = network_of(trace, [y.name for y in outputs.values()])
         if trace.is_regular(next(iter(outputs.values()))):
-            return Model(network, patch=self.size, fixed_size=trace.fixed), outputs
+            return Model(network, patch=size, fixed_size=trace.fixed), outputs
         if trace.fixed:
             raise InputError("Its poolings drop odd voxels at its exported size. Export it at one that they divide.")
-        return Model(network, patch=network.geometry.legal(self.size, "down")), outputs
+        return Model(network, patch=network.geometry.legal(size, "down")), outputs
 
     def _follow(self, size: Sequence[int], translation: Translation | None = None) -> tuple[Trace, dict[int, Tensor]]:
         """Return the trace, and by position the outputs that are wanted. Deep supervision's coarser ones are not."""
         translation = translation or self._start(size)
+        self._latest = translation.trace
         outputs = translation.outputs()
-        positions = self.wanted or range(len(outputs))
-        tensors = {i: y for i in positions if isinstance(y := outputs[i], Tensor) and translation.trace.origin(y)[0]}
-        if len(tensors) < len(positions):
-            raise InputError("One of its outputs is a constant or the input itself. Export it without that.")
+        tensors = {i: y for i, y in enumerate(outputs) if isinstance(y, Tensor) and translation.trace.origin(y)[0]}
+        if len(tensors) < len(outputs):
+            raise InputError("One of its outputs is a constant or the input itself. Choose others with --outputs.")
         finest = max((y.size for y in tensors.values()), key=prod)
-        return translation.trace, {i: y for i, y in tensors.items() if self.wanted or y.size == finest}
+        kept = {i: y for i, y in tensors.items() if y.size == finest}
+        if self.keeps_all and len(kept) < len(tensors):
+            raise InputError("The chosen outputs must have one size. Predict the smaller ones by themselves.")
+        return translation.trace, kept
 
     def _start(self, size: Sequence[int]) -> Translation:
         given = {name: ((shape[0] or 1, shape[1], *size), axes) for name, (shape, axes) in self.inputs.items()}

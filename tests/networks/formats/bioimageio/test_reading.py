@@ -4,8 +4,10 @@ import shutil
 
 import h5py
 import numpy as np
+import onnx
 import pytest
 from networks.formats.bioimageio.packages import IMAGE, mixed, network, package, step, tensor
+from networks.formats.onnx.graphs import Graph, assert_agree, image, raw_outputs
 from znn.engine import load_model, predict
 from znn.engine.errors import InputError
 from znn.engine.networks.model import Model
@@ -138,3 +140,25 @@ def test_a_published_package_gives_its_test_output(data, znn, tmp_path, name):
         with h5py.File(tmp_path / "out.h5") as file:
             (result,) = file.values()
             np.testing.assert_allclose(result, np.load(folder / "test_output.npy"), atol=1e-4)
+
+
+def test_a_chosen_output_keeps_its_own_steps(tmp_path):
+    steps = [step("sigmoid")], [step("scale_linear", gain=3)]
+    outputs = [tensor(name, channels=1, postprocessing=own) for name, own in zip("ab", steps, strict=True)]
+    folder = package(tmp_path, file=network(outputs=2), outputs=outputs)
+    gives(load_model(folder, outputs=1), 3 * mixed(IMAGE)[1:])
+
+
+@pytest.mark.parametrize("axes", ["yx", "xy", "byx", "cyx", "yxc", "xyz", "bzyx", "czyx"])
+def test_a_tensor_may_lack_the_batch_or_the_channels(tmp_path, axes):
+    space = [axis for axis in axes if axis in "zyx"]
+    sides = {"b": 1, "c": 1, "z": 3, "y": 6, "x": 8}
+    g, lacking = Graph(*map(sides.get, axes)), [axis for axis in "bc" if axis not in axes]
+    order, added = [[*lacking, *axes].index(axis) for axis in ("b", "c", *space)], list(range(len(lacking)))
+    y = g.conv(g.Transpose(g.Unsqueeze("x", added), perm=order), 1, 1, (3,) * len(space), same=True)
+    path = g.save(tmp_path / "net.onnx", g.Squeeze(g.Transpose(y, perm=np.argsort(order).tolist()), added))
+    np.save(tmp_path / "x.npy", x := image(*g.shape))
+    tensors = {key: [tensor(key, axes, channels=1)] for key in ("inputs", "outputs")}
+    result = predict(package(tmp_path, file=onnx.load(path), **tensors), tmp_path / "x.npy", threads=1)
+    expected = np.einsum(f"{axes}->{''.join(sorted(space, reverse=True))}", raw_outputs(path, x)[0])
+    assert_agree(result.squeeze(), expected)

@@ -50,6 +50,45 @@ def test_cellposes_style_is_a_mean_at_any_size(tmp_path):
     assert holds_at_another_size(tmp_path, cellpose, (1, 2, 8, 12), (1, 2, 14, 6)).network.patch_statistics
 
 
+def test_the_window_of_cellposes_style_gives_the_size_that_its_file_leaves_open(tmp_path):
+    g, x = Graph(1, 2, 8, 12), image(1, 2, 8, 12)
+    outputs, g.shape = cellpose(g), ("n", 2, "y", "x")
+    model = load_model(path := g.save(tmp_path / "net.onnx", *outputs))
+    assert model.patch == (1, 8, 12) and not model.fixed_size
+    assert_agree(evaluate(model.network, x[:, :, None])[:, :, 0], raw_outputs(path, x)[0])
+
+
+def written_softmax(g, y):
+    """As older Keras writes a softmax of more than two axes."""
+    powers = g.Exp(g.Sub(y := last(g, y), g.ReduceMax(y, axes=[-1])))
+    return first(g, g.Div(powers, g.ReduceSum(powers, [-1])))
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        written_softmax,
+        lambda g, y: g.LogSoftmax(g.Mul(y, 500.0), axis=1),
+        lambda g, y: g.Unsqueeze(g.ReduceMax(y, axes=[1], keepdims=0), [1]),
+        lambda g, y: g.Log(g.Add(g.Abs(y), 1.0)),
+        lambda g, y: g.Selu(y),
+        lambda g, y: g.Celu(y, alpha=0.5),
+        lambda g, y: g.Gather(y, [4, 0, -2], axis=1),
+    ],
+)
+def test_functions_of_each_voxels_channels(tmp_path, then):
+    def build(g):
+        return [then(g, g.conv("x", 2, 5, (3, 3), same=True))]
+
+    assert not holds_at_another_size(tmp_path, build, (1, 2, 8, 12), (1, 2, 5, 7)).network.patch_statistics
+
+
+def test_a_maximum_over_space_is_refused(tmp_path):
+    g = Graph(1, 2, 8, 12)
+    with pytest.raises(InputError, match="along yx"):
+        load_model(g.save(tmp_path / "net.onnx", g.Mul("x", g.ReduceMax("x", axes=[2, 3]))))
+
+
 def written_out_norm(g, x, axis, square):
     centred = g.Sub(x, g.ReduceMean(x, axes=[axis]))
     variance = g.ReduceMean(square(centred), axes=[axis])
@@ -236,7 +275,7 @@ def test_inputs_and_outputs_are_found_by_position(several):
 
 @pytest.mark.parametrize(
     ("wrong", "words"),
-    [({"axes": ["nyxc"]}, "described"), ({"outputs": [3]}, "described"), ({"outputs": [0, 1]}, "one size")],
+    [({"axes": ["nyxc"]}, "described"), ({"outputs": [3]}, "3 outputs"), ({"outputs": [0, 1]}, "one size")],
 )
 def test_a_description_that_does_not_fit_is_refused(several, wrong, words):
     with pytest.raises(InputError, match=words):
