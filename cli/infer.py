@@ -51,6 +51,12 @@ def infer(
         raise typer.BadParameter("-c, -n and -r go with one ZNN .cfg file, which names its own volumes and outputs.")
     elif not model or not volumes or len(volumes) < 2:
         raise typer.BadParameter("give a model, a volume and an output: znn infer MODEL VOL OUT")
+    elif (
+        options.get("folds")
+        and len(volumes) > 2
+        and any(each.isdigit() and not Path(each).exists() for each in volumes)
+    ):
+        raise typer.BadParameter("join the folds with commas, as in --folds 0,1. Write a new folder named 1 as ./1")
     else:
         from ..engine.inference.api import forecast, predict_many
 

@@ -13,6 +13,7 @@ from ..networks.model import Model
 from ..networks.sliding import densified
 from ..networks.steps import ArithmeticStep, Resample, Sigmoid, Softmax, ToLabels
 from ..tasks import check_task
+from .cases import takes_cases
 
 _TOLERANCE = 0.1  # Of the voxel size.
 
@@ -45,11 +46,14 @@ def prepared(model: Model, options: Chosen) -> Model:
     if options.overlap is not None and not 0 <= options.overlap <= 0.9:
         raise InputError(f"--overlap is a share of the patch, from 0 to 0.9, not {options.overlap}.")
     network = model.network if model.fixed_size or model.window else densified(model.network)
-    if options.output_function not in (None, output_function(model)) and (model.after or model.folds):
+    labels = final_labels(model)
+    is_argmax = labels and len(labels.values) == network.output_channels and not labels.regions
+    has_own_output = model.folds or (model.after[:-1] if is_argmax else model.after)  # No function changes a winner.
+    if options.output_function not in (None, output_function(model)) and has_own_output:
         raise InputError(
             "The model's own steps, which `znn info` shows, decide its output. Leave out --output-function."
         )
-    if options.output_function and not (model.after or model.folds):
+    if options.output_function and not has_own_output:
         network = with_probabilities(network, options.output_function)
     model = replace(model, network=network, normalize=options.normalize or model.normalize)
     if model.normalize is None and not model.before:
@@ -99,6 +103,13 @@ def with_labels(model: Model, options: Chosen) -> Model:
         )
     if network.ending == "softmax" and len(network.outputs) > 1:
         raise InputError("--labels needs one set of classes, and each of the network's outputs has its own softmax.")
+    if not model.classes and 1 < len(network.outputs) < channels:
+        raise InputError("--labels needs one set of classes, and the network has several outputs. Give --outputs.")
+    if channels > 1 and not model.classes and output_function(model) == "sigmoid":
+        log.warning(
+            "Each channel has a sigmoid of its own, so perhaps none is the background. --labels gives every voxel the "
+            "number of its likeliest channel, even where all are unlikely."
+        )
     if channels == 1 and not output_function(model):
         raise InputError(
             "--labels cannot tell where the network's one channel means foreground. If it is a logit, give "
@@ -115,10 +126,20 @@ def check_volume(model: Model, volume: Volume, options: Chosen) -> None:
     if volume.shape[0] != model.image_channels:
         raise InputError(
             f"The model takes {model.image_channels} channel(s), but {volume.name} has {volume.shape[0]} "
-            f"(its axes were read as {volume.axes}). Select some with --channels, or name the axes with --axes."
+            f"(its axes were read as {volume.axes}). {_channel_remedy(model, volume)}"
         )
     if not model.before:
         network_grid(model, volume, options)
+
+
+def _channel_remedy(model: Model, volume: Volume) -> str:
+    if volume.shape[0] > model.image_channels:
+        return "Select some with --channels, or name the axes with --axes."
+    if "t" in volume.axes and "c" not in volume.axes:
+        return f"If its frames are the channels, give --axes {volume.axes.replace('t', 'c')}."
+    if takes_cases(model):
+        return "If each is a file, name them CASE_0000, CASE_0001 and so on, and give the first. Else give --axes."
+    return "If one of those axes holds the channels, say which with --axes."
 
 
 def network_grid(model: Model, volume: Volume, options: Chosen) -> Triple:

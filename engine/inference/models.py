@@ -33,7 +33,8 @@ class ModelSet:
         """Open a model, or several: a list, a pattern with a *, or names that are joined by commas."""
         sources = _sources(given)
         files = [file for source in sources for file in _files_of(source)]
-        models = [with_labels(prepared(load_model(source, options.folds), options), options) for source in sources]
+        loaded = (load_model(source, options.folds, options.outputs) for source in sources)
+        models = [with_labels(prepared(model, options), options) for model in loaded]
         if len(models) == 1:
             return cls(models, None, files)
         names = [f"model {i}" if isinstance(each, Model) else fspath(each) for i, each in enumerate(sources, 1)]

@@ -6,6 +6,7 @@ from ..base.options import Option
 from ..base.shared_options import (
     IMPORTED,
     MACHINE,
+    ChosenOutputs,
     Folds,
     Integers,
     MachineOptions,
@@ -43,6 +44,7 @@ class PredictOptions(VolumeOptions, WorkerOptions, MachineOptions, total=False):
     uint8: Annotated[bool, switch("Store probabilities as 0 to 255.")]
     keep_type: Annotated[bool, switch("Store a restored image in its input's type, rounded and clipped.")]
     normalize: Annotated[str | None, Option(_RULES, "RULE", IMPORTED)]
+    outputs: ChosenOutputs
     output_function: Annotated[
         Literal["sigmoid", "softmax"] | None, Option("Turn a network's logits into probabilities.", panel=IMPORTED)
     ]

@@ -82,6 +82,21 @@ def test_cases_with_the_wrong_channels_are_refused_before_any_is_run(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_too_few_channels_get_a_remedy_that_works(tmp_path):
+    folder, image = Results(schemes=("NoNormalization",) * 2).write(tmp_path), scan(channels=2)
+    with pytest.raises(InputError, match="name them CASE_0000"):
+        predict(folder, save_nifti(tmp_path / "t1.nii.gz", image[0]))
+    nibabel.save(nibabel.Nifti1Image(image.T, np.eye(4)), both := tmp_path / "both.nii.gz")
+    with pytest.raises(InputError, match="give --axes czyx"):
+        predict(folder, both)
+    np.testing.assert_array_equal(predict(folder, both, axes="czyx"), predict(folder, save_case(tmp_path, "a", image)))
+
+
+def test_folds_that_are_apart_as_nnunet_takes_them_are_not_read_as_files(tmp_path, znn):
+    result = znn("infer", tmp_path, "in", "out", "--folds", "0", "1")
+    assert result.exit_code == 2 and "commas" in result.output
+
+
 def test_each_reader_of_nifti_has_its_own_axes_and_unit(tmp_path):
     image, spacing = scan(), (1.5, 1, 0.75)
     expected = Results().predict(image, spacing)[1]

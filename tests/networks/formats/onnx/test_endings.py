@@ -1,6 +1,7 @@
 """Files that end in labels, and files of which only some outputs are wanted."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -52,6 +53,26 @@ def test_outputs_are_chosen_in_any_order_and_the_rest_are_not_read(tmp_path):
     for outputs, words in (None, "lacks: Sin"), (4, "It has 4 outputs: 0 "), ("0,0", "once"), ("0,3", "one size"):
         with pytest.raises(InputError, match=words):
             load_model(path, outputs=outputs)
+
+
+def test_the_scores_before_an_argmax_can_be_had_as_probabilities(tmp_path):
+    g = Graph(*X.shape)
+    scores = g.conv("x", 2, 3, (3, 3), same=True)
+    path = g.save(tmp_path / "net.onnx", g.ArgMax(scores, axis=1))
+    result = predict(path, X[0, :, None], normalize="none", labels=False, output_function="softmax", threads=1)
+    assert_agree(result[:, 0], raw_outputs(g.save(tmp_path / "soft.onnx", g.Softmax(scores, axis=1)), X)[0][0])
+
+
+def test_labels_are_taken_of_one_output_and_never_across_several(tmp_path, caplog):
+    g = Graph(*X.shape)
+    path = g.save(tmp_path / "net.onnx", *(g.conv("x", 2, channels, (3, 3), same=True) for channels in (1, 3)))
+    labels = partial(predict, path, X[0, :, None], normalize="none", labels=True, threads=1)
+    with pytest.raises(InputError, match="Give --outputs"):
+        labels()
+    np.testing.assert_array_equal(labels(outputs=1), raw_outputs(path, X)[1].argmax(1))
+    assert "background" not in caplog.text
+    labels(outputs=1, output_function="sigmoid")
+    assert "none is the background" in caplog.text
 
 
 def test_outputs_are_not_chosen_where_the_models_settings_span_them(tmp_path):
