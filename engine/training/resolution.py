@@ -17,8 +17,8 @@ from ..networks.network import Network
 from ..networks.presets import stem_of
 from .data import TrainingData
 
-SPAN = 4
-"""After binning, the thinnest class must span this many voxels."""
+SPAN, COARSE_SPAN = 4, 12
+"""The thinnest class must span so many voxels after binning by 2, and after binning by more, which loses more."""
 HALVED_SPAN = 2
 """For a stem at half resolution, it must span this many binned voxels. One layer still sees them all."""
 MOST_BINNED = 8
@@ -91,7 +91,7 @@ class _Measured:
         limit, side = "", 2
         while side <= MOST_BINNED and not limit:
             wanted = 2 ** np.floor(np.log2(np.maximum(1.2 * side / spacing, 1)))
-            spans = span if thickness.is_stroked else max(span, side)  # The more detail goes, the more must be spare.
+            spans = span if thickness.is_stroked or side == 2 else COARSE_SPAN
             is_thick = (wanted == 1) | (wanted * spans <= thickness.voxels)
             fits = (wanted == 1) | (wanted * LEAST_SIDE <= self.sides)
             coarser = triple(np.where(is_thick & fits, wanted, factor))

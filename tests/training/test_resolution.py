@@ -27,15 +27,15 @@ def chosen(label, image=None, **options):
 
 
 def test_only_thick_structures_lose_resolution():
-    assert chosen(DISCS) == (4, "half")
+    assert chosen(DISCS) == (2, "half")
     assert chosen((RADIUS < 4).astype(np.uint8)) == (1, "half")
     assert chosen((abs(RADIUS - 40) < 0.5).astype(np.uint8)) == (1, "full")
     assert chosen(DISCS + 2 * (abs(RADIUS - 40) < 0.5), task="classes", zero="background") == (1, "full")
 
 
-@pytest.mark.parametrize(("side", "factor"), [(40, 4), (80, 8)])
-def test_the_coarsest_binning_needs_far_thicker_structures(side, factor):
-    squares = np.outer(*[np.arange(1024) % 192 // side == 1] * 2).astype(np.uint8)
+@pytest.mark.parametrize(("side", "factor"), [(40, 2), (60, 4), (100, 8)])
+def test_coarser_binning_needs_far_thicker_structures(side, factor):
+    squares = np.outer(*[np.arange(1024) % 256 // side == 1] * 2).astype(np.uint8)
     assert chosen(squares, squares * 1.0)[0] == factor
 
 
@@ -56,7 +56,7 @@ def test_strokes_are_binned_no_wider_than_the_brush(brush, factor):
 
 
 def test_what_the_user_gives_is_not_overruled():
-    assert chosen(DISCS, bin=2, stem="full") == (2, "full")
+    assert chosen(DISCS, bin=4, stem="full") == (4, "full")
     assert chosen(DISCS, widths=(8, 8)) == (1, "full")
     assert chosen(DISCS, patch=(1, 64, 64))[0] == 1
     with pytest.raises(InputError, match="--stem"):
