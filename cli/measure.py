@@ -28,9 +28,10 @@ def measure(
     if json:
         show_json({"rows": len(table["voxels"]), "summary": table.summary})
         return
-    rows = [[*map(_text, row.values())] for row in table.summary]
+    summary = _in_readable_units(table.summary)
+    rows = [[*map(_text, row.values())] for row in summary]
     if rows:
-        names = [_heading(name) for name in table.summary[0]]
+        names = [_heading(name) for name in summary[0]]
         if len(rows) > _MOST_SHOWN:
             rows[_MOST_SHOWN // 2 : -_MOST_SHOWN // 2] = [["..."]]
         if "id" in table and len(rows) == 1:
@@ -39,11 +40,27 @@ def measure(
             show_table(names, rows)
 
 
+def _in_readable_units(summary: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Turn µm into mm in sizes such as those of organs, which come to 10 mm³ or 10 mm² or more."""
+    for column, factor in ("volume_um3", 1e9), ("area_um2", 1e6):
+        if any(row.get(column, 0) >= 10 * factor for row in summary):
+            return [
+                {
+                    name.replace("_um", "_mm"): value and value / factor if name.endswith(column) else value
+                    for name, value in row.items()
+                }
+                for row in summary
+            ]
+    return summary
+
+
 def _heading(name: str) -> str:
     return (
         name.replace("time_s", "time, s")
         .replace("_um3", ", µm³")
         .replace("_um2", ", µm²")
+        .replace("_mm3", ", mm³")
+        .replace("_mm2", ", mm²")
         .replace("_", " ")
         .capitalize()
     )

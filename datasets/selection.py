@@ -17,7 +17,9 @@ def region_of(roi: str | Box | None, whole: Box) -> Box:
     if roi is None:
         return whole
     if not isinstance(roi, Box):
-        axes = [re.fullmatch(r"\s*(\d{0,15})\s*:\s*(\d{0,15})\s*", part) for part in str(roi).split(",")]
+        parts = str(roi).split(",")
+        parts = [":", *parts] if len(parts) == 2 and whole.shape[0] == 1 else parts  # A 2D picture needs no z.
+        axes = [re.fullmatch(r"\s*(\d{0,15})\s*:\s*(\d{0,15})\s*", part) for part in parts]
         ends = [axis.groups() for axis in axes if axis]
         if len(ends) != 3 or len(axes) != 3:
             raise InputError(f"--roi takes Z0:Z1,Y0:Y1,X0:X1 in voxels, such as 10:50,:,0:512, not '{roi}'.")

@@ -28,7 +28,8 @@ def in_nanometres(given: str | Sequence[float] | Shaped) -> tuple[float, ...]:
         if all(0 < side < inf for side in (z, y, x)):
             return z, y, x
     raise InputError(
-        f"The voxel size needs three numbers above 0, Z,Y,X, such as 40,4,4 in nm or 0.5,0.2,0.2um, not '{given}'."
+        f"The voxel size needs three numbers above 0, Z,Y,X, such as 40,4,4 in nm or 0.5,0.2,0.2um, not '{given}'. "
+        "For a 2D picture, give any Z."
     )
 
 

@@ -25,7 +25,7 @@ class VolumeFormat:
     writer: str | None = None  # `package.module:Class` below `znn.datasets`: the `Writer` of results, if there is one.
     markers: tuple[str, ...] = ()  # For a format that is a folder, the files of which any one marks it as such.
     is_container: bool = False  # It holds named arrays, whose shapes the module's `volumes(path)` returns by name.
-    has_series: bool = False  # It is no container, but `read` takes the number of an image in it as `dataset`.
+    has_series: bool = False  # It is no container, but `volumes` lists images in it, which `read` takes as `dataset`.
     default_dataset: str | None = None  # If results share a file, the name of one that is given none.
     is_section: bool = False  # A folder of such files is a stack of sections.
     marker_keys: tuple[str, ...] = ()  # If the markers have common names, the JSON keys of which they hold one.
@@ -127,7 +127,8 @@ def dataset_names(path: Location) -> list[str]:
     """Return the names of the volumes inside a container, such as an HDF5 file or a Zarr store."""
     with reading(str(path)):
         kind = _format_of(path)
-        return list(import_module(f".{kind.module}", __name__).volumes(path)) if kind.is_container else []
+        has_names = kind.is_container or kind.has_series
+        return list(import_module(f".{kind.module}", __name__).volumes(path)) if has_names else []
 
 
 def read_stored(path: Location, dataset: str | None = None) -> Stored:

@@ -17,6 +17,16 @@ from .stored import Stored
 from .units import axis_aligned
 
 
+def volumes(path: Path) -> dict[str, tuple[int, ...]]:
+    """List the images by the names of their groups, with their t,c,z,y,x shapes at full resolution."""
+    with open_hdf5(path) as file:
+        return {name: _shape(_numbered(file[name], "ResolutionLevel")[0]) for name in _images(file)}
+
+
+def _images(file: h5py.File) -> list[str]:
+    return [name for name in file if re.fullmatch(r"DataSet\d*", name)]
+
+
 def read(path: Path, dataset: str | None) -> Stored:
     """Open the full resolution, or the level with the number `dataset`.
 
@@ -25,7 +35,7 @@ def read(path: Path, dataset: str | None) -> Stored:
     if not h5py.is_hdf5(path):
         raise InputError(f"{path} is not in the format of Imaris 5.5 or later. Convert it with Imaris File Converter.")
     with open_hdf5(path) as file:
-        images = [name for name in file if re.fullmatch(r"DataSet\d*", name)]
+        images = _images(file)
         levels = {
             f"{image}/{number}" if len(images) > 1 else str(number): level
             for image in images
@@ -33,7 +43,7 @@ def read(path: Path, dataset: str | None) -> Stored:
         }
         shapes = {name: _shape(level) for name, level in levels.items()}
         wanted = f"{dataset}/0" if f"{dataset}/0" in shapes else dataset
-        name = chosen(path, "0" if wanted is None and len(images) == 1 else wanted, shapes)
+        name = chosen(path, "0" if len(images) == 1 and wanted in (None, *images) else wanted, shapes)
         level, shape = levels[name], shapes[name]
         names = [[f"{each.name}/Data" for each in _numbered(time, "Channel")] for time in _numbered(level, "TimePoint")]
         dtype = np.result_type(*(file[each].dtype for each in names[0]))

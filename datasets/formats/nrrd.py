@@ -17,7 +17,7 @@ import numpy as np
 from ...engine.errors import InputError
 from ..geometry import Geometry
 from .mapped import Mapped
-from .slicer_segments import segmentation
+from .slicer_segments import segmentation, segments_of
 from .stored import Stored, unpack_attributes
 from .units import axis_aligned, nanometres
 
@@ -47,15 +47,15 @@ class _Packed(Mapped):
                 yield packed
 
 
+def volumes(path: Path) -> dict[str, tuple[int, ...]]:
+    """List the segments of a segmentation of Slicer's by their names, with their z,y,x shape."""
+    header, _ = _header(path)
+    return {segment.name: tuple(header["sizes"][:-4:-1].tolist()) for segment in segments_of(header)}
+
+
 def read(path: Path, dataset: str | None) -> Stored:
     """Open an image, or a segmentation of Slicer's, of which `dataset` may name one segment."""
-    with path.open("rb") as file:
-        lines = list(takewhile(bytes.strip, iter(lambda: file.readline(max(_MOST_HEADER - file.tell(), 0)), b"")))
-        end = file.tell()
-    if not lines:
-        raise EOFError("it has no header")
-    # Given bytes, pynrrd drops all that is not ASCII, which makes metres of µm.
-    header = nrrd.read_header([line.decode("utf-8-sig", "replace") for line in lines])
+    header, end = _header(path)
     name = header.get("data file", header.get("datafile"))
     if name and (name.startswith("LIST") or ("%" in name and not (path.parent / name).exists())):
         raise InputError(f"{path} keeps its voxels in many files. Join them with: unu save -f nrrd -i {path} -o OUT")
@@ -71,6 +71,17 @@ def read(path: Path, dataset: str | None) -> Stored:
     if dataset:
         raise InputError(f"{path} holds no named segments. Leave out ':/{dataset}'.")
     return replace(stored, has_alpha="RGBA-color" in header.get("kinds", ()))
+
+
+def _header(path: Path) -> tuple[Any, int]:
+    """Return the header's fields, and the number of its bytes."""
+    with path.open("rb") as file:
+        lines = list(takewhile(bytes.strip, iter(lambda: file.readline(max(_MOST_HEADER - file.tell(), 0)), b"")))
+        end = file.tell()
+    if not lines:
+        raise EOFError("it has no header")
+    # Given bytes, pynrrd drops all that is not ASCII, which makes metres of µm.
+    return nrrd.read_header([line.decode("utf-8-sig", "replace") for line in lines]), end
 
 
 def _voxels(header: Any, source: Path, start: int) -> Any:

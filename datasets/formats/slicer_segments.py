@@ -19,6 +19,18 @@ class _Segment(NamedTuple):
     value: int
 
 
+def segments_of(header: Mapping[str, Any]) -> list[_Segment]:
+    """List the segments that a header describes, in Slicer's order."""
+    return [
+        _Segment(  # Before version 4.11, Slicer gave each segment a layer of its own, and said nothing of it.
+            header.get(f"Segment{number}_Name", header[f"Segment{number}_ID"]),
+            int(header.get(f"Segment{number}_Layer", number)),
+            int(header.get(f"Segment{number}_LabelValue", 1)),
+        )
+        for number in takewhile(lambda number: f"Segment{number}_ID" in header, count())
+    ]
+
+
 def segmentation(path: Path, stored: Stored, header: Mapping[str, Any]) -> Stored:
     """Return all segments as one volume of labels, or the one that `stored.dataset` names as a mask of 0 and 1.
 
@@ -27,14 +39,7 @@ def segmentation(path: Path, stored: Stored, header: Mapping[str, Any]) -> Store
     layers, is_layered = stored.array, len(stored.array.shape) == 4
     if not is_layered and stored.dataset is None:
         return stored
-    segments = [
-        _Segment(  # Before version 4.11, Slicer gave each segment a layer of its own, and said nothing of it.
-            header.get(f"Segment{number}_Name", header[f"Segment{number}_ID"]),
-            int(header.get(f"Segment{number}_Layer", number)),
-            int(header.get(f"Segment{number}_LabelValue", 1)),
-        )
-        for number in takewhile(lambda number: f"Segment{number}_ID" in header, count())
-    ]
+    segments = segments_of(header)
     shape, values = layers.shape[:3], [segment.value for segment in segments]
     if stored.dataset is not None:
         name = chosen(path, stored.dataset, {segment.name: shape for segment in segments})

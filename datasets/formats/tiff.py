@@ -23,10 +23,20 @@ _COARSEST = 1e4  # nm. A larger pixel in the plain tags is a printer's or a scre
 _ALPHA = (tifffile.EXTRASAMPLE.ASSOCALPHA, tifffile.EXTRASAMPLE.UNASSALPHA)
 
 
+def volumes(path: Path) -> dict[str, tuple[int, ...]]:
+    """List the series by their numbers, with their shapes."""
+    with _open(path) as file:
+        return _shapes(file)
+
+
+def _shapes(file: tifffile.TiffFile) -> dict[str, tuple[int, ...]]:
+    return {str(number): each.shape for number, each in enumerate(file.series)}
+
+
 def read(path: Path, dataset: str | None) -> Stored:
     """Open the series with the number `dataset`, or else the only one."""
     file = _open(path)
-    shapes = {str(number): each.shape for number, each in enumerate(file.series)}
+    shapes = _shapes(file)
     number = int(dataset if dataset in shapes else choose_dataset(path, dataset, shapes))
     series, first, metadata = file.series[number], file.pages.first, file.imagej_metadata or {}
     _check_complete(file, series)

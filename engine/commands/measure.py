@@ -20,14 +20,15 @@ from ...datasets.predictions import (
     distinct,
     is_mask,
     recorded_mask,
+    sample_blocks,
     sums_to_one,
     within,
 )
 from ...datasets.selection import open_mask
-from ...datasets.series import Member, Partner, map_members, series_files
+from ...datasets.series import Member, Partner, SeriesFile, map_members, series_files
 from ...datasets.volume import Volume, open_volume
 from ..base.options import Chosen, checked
-from ..base.progress import log
+from ..base.progress import log, with_notes_once
 from ..base.shared_options import PathName, VolumeLike
 from ..errors import InputError
 from ..metrics.meaning import recorded_classes, without_strays
@@ -67,6 +68,8 @@ def measure(
     }
     files = series_files(objects, partners, chosen.axes)
     outputs = [check_output(path, ".csv", chosen.overwrite) if path else None for path in (out, chosen.summary)]
+    if outputs[0] and outputs[1] and outputs[0].resolve() == outputs[1].resolve():
+        raise InputError(f"The summary would replace the table {out}. Give --summary another name.")
     if chosen.mesh_ids and not chosen.meshes:
         raise InputError("--mesh-ids chooses among meshes. Name their folder with --meshes.")
     if chosen.meshes:
@@ -74,10 +77,10 @@ def measure(
     if len(files) > 1 and chosen.image is not None and files[0].partners["--image"] is files[-1].partners["--image"]:
         log.warning("Every volume is measured on one image. For an image each, give --image as a pattern too.")
     for file in files[1:]:  # A bad file shows now, and not after the work on the others.
-        _open_objects(file.members(is_quiet=True)[0], chosen)
+        _open_objects(_members(file, is_quiet=True)[0], chosen)
     with open_executor(chosen) as executor:
-        work = partial(_measure_volume, chosen, executor)
-        tables = [each for file in files for each in map_members(work, file.members())]
+        by_file = with_notes_once([(file.name, partial(_measure_file, chosen, executor, file)) for file in files])
+    tables = [table for each in by_file for table in each]
     if len({"id" in table for _, table in tables}) > 1:
         raise InputError("Some of these volumes hold objects and some classes. Measure them apart, or give --task.")
     result = Measurements(with_places(tables))
@@ -86,6 +89,28 @@ def measure(
         if path:
             write_csv(path, table)
     return result
+
+
+def _measure_file(chosen: Chosen, executor: Executor, file: SeriesFile) -> list[PlacedTable]:
+    return map_members(partial(_measure_volume, chosen, executor), _members(file))
+
+
+def _members(file: SeriesFile, is_quiet: bool = False) -> list[Member]:
+    """Return a file's volume or its frames. Objects that name no time axis follow that of their image.
+
+    They then have its shape, as a 2D time-lapse's labels in a plain stack do, or are one volume for all its frames.
+    """
+    members, image = file.members(is_quiet), file.partners["--image"]
+    if image.source is None or members[0].time or getattr(members[0].source, "frame", None) is not None:
+        return members
+    partners = {"objects": Partner(file.source, file.axes, may_be_shared=True), "--mask": file.partners["--mask"]}
+    led = replace(file, source=image.source, axes=image.axes, partners=partners).members(is_quiet=True)
+    if led[0].time and not is_quiet:
+        log.info("The --image is a time-lapse, so each frame is measured. If it is none, say so with --image-axes.")
+    return [
+        replace(each, source=each.partners["objects"], partners=each.partners | {"--image": each.source})
+        for each in led
+    ]
 
 
 def _open_objects(member: Member, chosen: Chosen) -> tuple[Volume, Volume | None]:
@@ -134,14 +159,22 @@ def _labels(volume: Volume, task: str | None) -> tuple[Volume, str | None]:
 def _holds_probabilities(volume: Volume) -> bool:
     """Tell whether another program's result holds class probabilities, and not labels as numbers or as colours."""
     if volume.shape[0] == 1:
-        return volume.dtype.kind == "f" and any(value % 1 != 0 for value in distinct(volume, FEW))
-    is_classes = sums_to_one(volume)
+        return volume.dtype.kind == "f" and any(value % 1 > 0 for value in distinct(volume, FEW))
+    is_classes = _may_be_shares(volume) and sums_to_one(volume)
     if not (is_classes or is_coloured(volume)):
         raise InputError(
-            f"The {volume.shape[0]} channels of {volume.name} do not sum to 1, so they are no classes. Make objects of "
-            "them with `znn segment`, or if one of them is no channel, give --axes."
+            f"The {volume.shape[0]} channels of {volume.name} do not sum to 1, so they are no classes. If they are "
+            "affinities, make objects of them with `znn segment`. If they are an image, give it as --image. If they "
+            "are sections or frames, say so with --axes."
         )
     return is_classes
+
+
+def _may_be_shares(volume: Volume) -> bool:
+    """Tell, from a sample, whether the values could be probabilities: up to 1, or up to 255 as bytes."""
+    return volume.dtype == np.uint8 or all(
+        -0.01 < each.min() <= each.max() < 1.01 or is_mask(set(np.unique(each))) for each in sample_blocks(volume)
+    )
 
 
 def _measure_volume(chosen: Chosen, executor: Executor, member: Member) -> PlacedTable:
@@ -158,10 +191,12 @@ def _measure_volume(chosen: Chosen, executor: Executor, member: Member) -> Place
     ids, content = _labels(filled(volume), chosen.task)
     labelled = LabelledRegion(ids, region, known, intensities, is_classes=content == "classes")
     sums, measured = sum_objects(labelled, space.stencil, executor)
-    if content is None and _may_be_mask(sums) and is_mask(distinct(binary := without_strays(ids), 2)):
+    if content is None and _may_be_mask(sums) and (parts := as_objects(binary := without_strays(ids))) is not binary:
         # Its parts are kept in a temporary folder, which workers on other machines cannot read.
-        labelled, executor = replace(labelled, ids=as_objects(binary)), Executor(chosen.threads, chosen.memory)
-        sums, measured = sum_objects(labelled, space.stencil, executor)
+        parted = replace(labelled, ids=parts)
+        found, _ = sum_objects(parted, space.stencil, Executor(chosen.threads, chosen.memory))
+        if len(found.ids) > 1 or 255 in sums.ids:  # A lone object keeps its id.
+            labelled, sums = parted, found
     elif content is None:
         _question_objects(volume.name, sums, region)
     if chosen.meshes:
@@ -178,8 +213,8 @@ def _measure_volume(chosen: Chosen, executor: Executor, member: Member) -> Place
 
 
 def _may_be_mask(sums: ObjectSums) -> bool:
-    """Tell whether the only value is 1, or nearly all voxels that are not 0 are 255."""
-    return sums.ids.tolist() == [1] or sums.count[sums.ids == 255].sum() > 0.9 * sums.count.sum()
+    """Tell whether all voxels above 0 have one value, or nearly all are 255."""
+    return len(sums.ids) == 1 or sums.count[sums.ids == 255].sum() > 0.9 * sums.count.sum()
 
 
 def _question_objects(name: str, sums: ObjectSums, region: Box) -> None:
@@ -189,6 +224,11 @@ def _question_objects(name: str, sums: ObjectSums, region: Box) -> None:
         log.info(f"Each value of {name} but 0 is taken for one object. If they are classes, give --task classes.")
     elif len(spans) >= FEW and np.median(spans) > region.size / 2:
         log.warning(f"Each value of {name} is taken for one object, but they are scattered as an image's are.")
+    elif len(spans) >= FEW and np.median(sums.count) <= 2:
+        log.warning(
+            f"Most objects of {name} have only one or two voxels. Labels get such false values if they are saved as "
+            "JPEG, or resized with interpolation."
+        )
 
 
 def _with_classes(table: Table, found: np.ndarray, expected: list[int]) -> Table:

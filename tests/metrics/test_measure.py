@@ -4,14 +4,18 @@ from dataclasses import replace
 
 import h5py
 import nibabel
+import nrrd
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from skimage.measure import regionprops
 from znn.datasets.synthetic import cells
 from znn.datasets.volume import open_volume
 from znn.engine import InputError
+from znn.engine.benchmarks.suite.vendor_files import save_imaris
 from znn.engine.commands.measure import measure
 from znn.engine.metrics.morphometry import blocks, meshes
 
@@ -228,3 +232,66 @@ def test_mistakes_are_refused(tmp_path):
         with pytest.raises(InputError, match=words):
             measure(*arguments, **options)
     assert (tmp_path / "mine.csv").read_text() == "mine"
+
+
+def test_a_mask_may_have_any_value_and_a_lone_object_keeps_its_id():
+    mask = np.zeros((4, 9, 9), np.int32)
+    mask[1:3, 1:3, 1:3] = 1
+    assert measure(17 * mask)["id"].tolist() == [17]
+    mask[:, 6:, 6:] = 1
+    for saved in np.uint16(65535 * mask), 2 * mask, 2 * mask - 1:
+        assert sorted(measure(saved)["voxels"]) == [8, 36]
+
+
+def test_objects_without_a_time_axis_follow_their_image(tmp_path):
+    movie = tmp_path / "movie.tif"
+    tifffile.imwrite(movie, IMAGE[:5], imagej=True, metadata={"axes": "TYX", "finterval": 2})
+    for ids, of_frame in (IDS[:5], IDS[:5]), (IDS[0], [IDS[0]] * 5):
+        table = measure(ids, image=movie)
+        want = [(2 * t, IMAGE[t][each == n].mean()) for t, each in enumerate(of_frame) for n in np.unique(each)[1:]]
+        np.testing.assert_allclose(np.c_[table["time_s"], table["intensity_mean"]], want)
+    last = measure(IDS[:5], image=f"{movie}@t=4")
+    np.testing.assert_equal(last["intensity_mean"], measure(IDS[4], image=IMAGE[4])["intensity_mean"])
+
+
+def test_the_summary_does_not_replace_the_table(tmp_path):
+    with pytest.raises(InputError, match="another name"):
+        measure(IDS, tmp_path / "t.csv", summary=tmp_path / "." / "t.csv")
+
+
+def test_what_holds_no_labels_is_named_for_what_it_is(tmp_path, caplog):
+    with pytest.raises(InputError, match="NaN"):
+        measure(np.where(IDS, IDS, np.nan))
+    with pytest.raises(InputError, match="--image"):
+        measure(np.stack([IMAGE, IMAGE]) * np.uint16(9))
+    Image.fromarray(np.uint8(IDS[5, ..., None] * [50, 90, 130])).save(tmp_path / "labels.jpg")
+    measure(tmp_path / "labels.jpg")
+    assert "JPEG" in caplog.text
+
+
+def test_a_note_is_not_repeated_for_each_file(tmp_path, znn):
+    result = znn("measure", *(save(tmp_path / f"{n}.h5", IDS) for n in range(4)), tmp_path / "t.csv")
+    assert result.stderr.count("no voxel size") == 1 and "other files" in result.stderr
+
+
+def test_organs_are_summarised_in_millimetres(tmp_path, znn):
+    result = znn("measure", save(tmp_path / "a.h5", IDS), tmp_path / "t.csv", "--voxel-size", "2,1,1mm")
+    assert f"Volume, mm³ {2 * np.count_nonzero(IDS):,} " in " ".join(result.stdout.split())
+
+
+def test_the_region_of_a_picture_needs_no_z():
+    np.testing.assert_equal(dict(measure(IDS[5], roi="3:20,:9")), dict(measure(IDS[5], roi=":,3:20,:9")))
+    with pytest.raises(InputError, match="Z0:Z1"):
+        measure(IDS, roi="3:20,:9")
+
+
+def test_a_pattern_stands_for_each_series_or_segment(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as file:
+        file.write(IDS[:6], metadata={"axes": "ZYX"}), file.write(IDS[6:], metadata={"axes": "ZYX"})
+    layers = np.stack([IDS == 1, (IDS == 1) | (IDS == 2)], -1).astype(np.uint8)
+    header = {"kinds": ["list", *["domain"] * 3], "Segment0_ID": "a", "Segment1_ID": "b"}
+    nrrd.write(str(tmp_path / "a.seg.nrrd"), layers, header, index_order="C")
+    save_imaris(tmp_path / "a.ims", [np.uint16(IDS[None, None]), np.uint16(IDS[None, None, ::2, ::2, ::2])])
+    for name, parts in ("a.ome.tif", (IDS[:6], IDS[6:])), ("a.seg.nrrd", layers.T), ("a.ims", [IDS]):
+        summary = measure(f"{tmp_path}/{name}:/*").summary[:-1]
+        assert [row["voxels"] for row in summary] == list(map(np.count_nonzero, parts))

@@ -59,7 +59,8 @@ class ObjectSums:
         strides = np.array([ids[0].size, ids.shape[2], 1])
         image = np.array(image, next(each for each in _IMAGE_TYPES if np.can_cast(image.dtype, each)), order="C")
         corner, steps = strides @ stencil.margins[0], stencil.offsets @ strides
-        _accumulate(rows, corner, strides, steps, stencil.weights, image, origin, *arrays)
+        steps, weights = (np.append(each, np.zeros(-len(each) % 4, each.dtype)) for each in (steps, stencil.weights))
+        _accumulate(rows, corner, strides, steps, weights, image, origin, *arrays)
         seen = sums.count > 0
         sums = sums.select(seen)._rebased(origin[seen], sums.low[seen])
         sums.low[:, :3] += box.start
@@ -117,6 +118,7 @@ def _cross(flat: np.ndarray, at: int, width: int, steps: np.ndarray, weights: np
     """For each voxel of a line, set `outside` to the weights of the neighbours that differ from it.
 
     Stretches with no object are passed over. Returns whether the line has any. Unsigned indices let loops vectorise.
+    The steps are taken four at a time, which saves most loads and stores, so their number is a multiple of four.
     """
     has_object, stop = False, 0
     while stop < width:
@@ -127,10 +129,17 @@ def _cross(flat: np.ndarray, at: int, width: int, steps: np.ndarray, weights: np
             has_object = True
             for x in range(start, stop):
                 outside[np.uintp(x)] = 0
-            for k in range(len(steps)):
-                there, weight = at + steps[k], weights[k]
+            for k in range(0, len(steps), 4):
+                a, b, c, d = at + steps[k], at + steps[k + 1], at + steps[k + 2], at + steps[k + 3]
+                wa, wb, wc, wd = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
                 for x in range(start, stop):
-                    outside[np.uintp(x)] += weight if flat[np.uintp(at + x)] != flat[np.uintp(there + x)] else 0
+                    own = flat[np.uintp(at + x)]
+                    outside[np.uintp(x)] += (
+                        (wa if own != flat[np.uintp(a + x)] else 0)
+                        + (wb if own != flat[np.uintp(b + x)] else 0)
+                        + (wc if own != flat[np.uintp(c + x)] else 0)
+                        + (wd if own != flat[np.uintp(d + x)] else 0)
+                    )
         stop += _STRETCH
     return has_object
 
