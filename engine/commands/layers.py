@@ -176,8 +176,11 @@ def _object_mistakes(
     """Judge the objects. A mask stands for its connected parts, but if it is too large for that, for its voxels."""
     common, objects = result.box.intersect(truth.box), colours.object_colours()
     is_whole = common.size <= JUDGED
-    is_found_mask = is_mask(_values(found)) and recorded_content(result.volume) != "instances"
-    if is_found_mask or is_mask(_values(true)):
+
+    def may_be_mask(planes: CutVoxels) -> bool:  # `_as_objects` looks at the whole volume, and leaves ids as they are.
+        return len(_values(planes) - {0}) <= 1 if is_whole else is_mask(_values(planes))
+
+    if (may_be_mask(found) and recorded_content(result.volume) != "instances") or may_be_mask(true):
         if not is_whole:
             wrong = _combined(true, found, lambda truth, result: voxel_categories(truth > 0, result > 0, 0))
             return [(true, objects), (found, objects), (wrong, voxel_colouring(2))]

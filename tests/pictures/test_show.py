@@ -176,3 +176,9 @@ def test_the_command_replaces_only_its_own_pictures(tmp_path, znn):
 def test_mistakes_are_refused(options, words):
     with pytest.raises(InputError, match=words):
         show(BLOCK, **options)
+
+
+def test_a_mask_of_any_value_is_judged_by_its_parts(drawn):
+    truth = BLOCK + 2 * np.roll(BLOCK, 16, 2)
+    *_, (_, legend) = drawn(BLOCK, np.uint16(65535) * (truth > 0), truth=truth)
+    assert "matched (2)" in legend
