@@ -15,6 +15,7 @@ from nnunet_folders import Results
 from PIL import Image
 from znn.datasets.synthetic import cells
 from znn.engine import export, load_model, load_network, predict
+from znn.engine.benchmarks.suite.vendor_files import CziTile, save_czi
 from znn.engine.networks.model import Model
 
 ROOT = Path(__file__).parent.parent
@@ -103,6 +104,10 @@ def movie(path):
     tifffile.imwrite(path, np.stack([RAW, RAW[::-1], RAW]), imagej=True, metadata={"axes": "TZYX", "finterval": 30})
 
 
+def scenes(path):
+    save_czi(Path(path), [CziTile({"S": s, "Z": z}, section) for s in (0, 1) for z, section in enumerate(RAW)])
+
+
 def unequal_pictures(folder, array):
     for z, name in enumerate(("gut", "liver", "skin")):
         save(f"{folder}/{name}.png", array[4 * z, z:])
@@ -150,6 +155,7 @@ def makers(run):
         "run": lambda name: shutil.copytree(run, name),
         "sections": lambda name: save(name, around(RAW, (4, 16, 8))),
         "movie.tif": movie,
+        "tissue.czi": scenes,
         "outlines": lambda name: (unequal_pictures("pictures", RAW), unequal_pictures(name, TWO)),
         "raw.h5": lambda name: save(name, raw=RAW),
         "data.h5": lambda name: save(name, raw=RAW, label=TWO),
