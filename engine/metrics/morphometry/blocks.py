@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
-from math import isqrt
+from math import ceil, isqrt
 
 import numpy as np
 
@@ -98,7 +98,9 @@ def _piece_shape(block: Box) -> Triple:
     """Choose pieces that are about as deep as they are high, so that their margins count for little."""
     width = min(block.shape[2], 512)
     depth = min(block.shape[0], isqrt(PIECE // width) + 1)
-    return depth, PIECE // (depth * width) + 1, width
+    height = PIECE // (depth * width) + 1
+    deep, high = (max(round(side / wanted), 1) for side, wanted in zip(block.shape, (depth, height), strict=False))
+    return ceil(block.shape[0] / deep), ceil(block.shape[1] / high), width  # Equal parts leave no thin remainder.
 
 
 def _area(box: Box) -> int:

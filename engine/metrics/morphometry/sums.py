@@ -52,7 +52,7 @@ class ObjectSums:
         found = flat[starts]
         values = np.unique(found)
         rows = np.where(is_counted[starts], np.searchsorted(values, found), -1).astype(np.int32)
-        rows = np.repeat(rows, np.diff(starts, append=len(flat) + _STRETCH))  # A line's last stretch overhangs.
+        rows = _repeated(rows, starts, np.empty(len(flat) + _STRETCH, np.int32))  # A line's last stretch overhangs.
 
         sums = cls.zeros(values, len(image))
         origin, arrays = np.zeros_like(sums.low), list(vars(sums).values())[1:]
@@ -102,6 +102,14 @@ class ObjectSums:
             first = self.first + self.count[:, None] * shift
             mixed = self.mixed + shift[:, a] * first[:, b] + shift[:, b] * self.first[:, a]
             return replace(self, first=first, second=self.second + shift * (first + self.first), mixed=mixed)
+
+
+@jit
+def _repeated(values: np.ndarray, starts: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Fill `out` with each value from its start to the next. `np.repeat` is slower."""
+    for run in range(len(starts)):
+        out[starts[run] : starts[run + 1] if run + 1 < len(starts) else len(out)] = values[run]
+    return out
 
 
 @helper
