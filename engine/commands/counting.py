@@ -49,6 +49,8 @@ def score_points(prediction: Any, truth: Any, given: Mapping[str, Any]) -> Evalu
         if given.get(name) not in (None, ()):
             raise InputError(f"--{name} does not apply to a table of points. Leave it out.")
     heat = None if are_points(prediction) else open_volume(prediction, chosen.axes, channels=chosen.channels)
+    if heat and heat.attributes.get("task") == "instances":
+        raise InputError(f"{heat.name} holds objects. Score the table of their centres that `znn measure` makes.")
     image = heat if chosen.image is None else open_volume(chosen.image, None if heat else chosen.axes)
     if heat and image and heat.box != image.box:
         raise InputError(f"{heat.name} and {image.name} differ in shape. Give the --image that was predicted.")

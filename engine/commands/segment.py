@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import methodcaller
-from typing import Any, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 import numpy as np
 
@@ -28,7 +28,9 @@ from ..segmentation.peaks import PeakSettings
 from ..tasks import find_task, get_task
 from ..tasks.common.foreign import labels_as_channels, task_of
 from .options import SegmentOptions
-from .peak_search import PeakSearch
+
+if TYPE_CHECKING:
+    from .peak_search import PeakSearch
 
 Predictions = VolumeLike | Sequence[PathName]
 
@@ -79,7 +81,7 @@ def segment(
     return results[0]
 
 
-def _job(chosen: Chosen, given: Mapping[str, Any], executor: Executor, member: Member) -> Segmentation | PeakSearch:
+def _job(chosen: Chosen, given: Mapping[str, Any], executor: Executor, member: Member) -> "Segmentation | PeakSearch":
     """Plan the work on one volume. `given` holds only the options that the user gave."""
     volume, mask = _open_prediction(member.source, chosen), member.partners["--mask"]
     mask = recorded_mask(volume, is_needed=False) if mask is None else mask
@@ -89,6 +91,8 @@ def _job(chosen: Chosen, given: Mapping[str, Any], executor: Executor, member: M
         return Segmentation(volume, mask, settings, executor)
     if member.time:
         raise InputError(f"Points are found frame by frame. Give the heat map as 'FILE{FRAME}*', and OUT as '*.csv'.")
+    from .peak_search import PeakSearch  # Other tasks need none of its libraries.
+
     return PeakSearch(volume, mask, settings, executor)
 
 
