@@ -18,11 +18,12 @@ from ...datasets.placement.masks import both, placed_mask
 from ...datasets.points.tables import are_points, is_point_table
 from ...datasets.predictions import computed_region, recorded_mask
 from ...datasets.selection import open_mask, region_of
-from ...datasets.series import Member, Partner, series_files, spread
+from ...datasets.series import Member, Partner, SeriesFile, series_files, spread
+from ...datasets.stores.url import refuse_url
 from ...datasets.volume import Volume, open_volume
 from ..base.files import drafting
 from ..base.options import Chosen, checked
-from ..base.progress import log
+from ..base.progress import advance, log
 from ..base.shared_options import PathName, VolumeLike
 from ..errors import InputError
 from ..pictures.canvas import Canvas, CutVoxels
@@ -48,30 +49,57 @@ def show(
     """Draw sections of an image, with a result over them. Each is an address, an array or an open volume.
 
     The keywords are the flags of `znn show`. Returns the picture, and saves it as a PNG file if `out` is given.
-    Of a time-lapse or of many files, the first, the middle and the last stand side by side.
+    Of a time-lapse or of many files, the first, the middle and the last stand side by side. With `*` in the
+    name of `out`, each gets a file of its own instead, and the last is returned.
     """
     chosen = Chosen(ShowOptions, options)
     _check(chosen, result is not None)
-    path = check_output(out, ".png", chosen.overwrite or _is_own(Path(out))) if out else None
     partners = {
         "result": Partner(result, chosen.result_axes),
         "--truth": Partner(chosen.truth, chosen.truth_axes),
         "--mask": Partner(chosen.mask, may_be_shared=True),
     }
-    files = spread(series_files(image, partners, chosen.axes), _MOST_SHOWN)
-    members = spread([member for file in files for member in file.members()], _MOST_SHOWN)
-    if members[0].place:
+    files = series_files(image, partners, chosen.axes)
+    if out and "*" in Path(out).name:
+        return _save_each(files, out, chosen)
+    path = _checked_path(out, chosen) if out else None
+    members = [member for file in spread(files, _MOST_SHOWN) for member in file.members()]
+    if max(len(files), len(members)) > _MOST_SHOWN:
         log.info(
-            f"Showing the first, the middle and the last. For another, name its file, or its frame as in FILE{FRAME}0."
+            f"Showing the first, the middle and the last. For another, name its file, or its frame as in FILE{FRAME}0. "
+            "For a picture of each, put * in the name of --out."
         )
+    members = spread(members, _MOST_SHOWN)
     pixels = chosen.pixels // (2 if members[1:] else 1)
     picture = side_by_side([_picture(member, Chosen(given=vars(chosen) | {"pixels": pixels})) for member in members])
     if path:
-        notes = PngImagePlugin.PngInfo()
-        notes.add_text("Software", _SOFTWARE)
-        with drafting(path.resolve()) as draft:
-            picture.save(draft, "png", pnginfo=notes, dpi=(_DPI, _DPI), compress_level=3)
+        _save(picture, path)
     return picture
+
+
+def _save_each(files: Sequence[SeriesFile], out: PathName, chosen: Chosen) -> Image.Image:
+    """Save a picture of each file or frame, with its name or number in place of `*`. Returns the last."""
+    refuse_url(out)
+    pattern = Path(out)
+    for done, file in enumerate(files, 1):
+        for member in file.members():
+            frame = f"{member.frame:0{len(str(member.time.frames - 1))}}" if member.time else ""
+            name = "_".join(filter(None, [file.text, frame])) or "0"
+            path = _checked_path(pattern.with_name(pattern.name.replace("*", name)), chosen)
+            _save(picture := _picture(member, chosen), path)
+        advance("Pictures", done, len(files))
+    return picture
+
+
+def _checked_path(out: PathName, chosen: Chosen) -> Path:
+    return check_output(out, ".png", chosen.overwrite or _is_own(Path(out)))
+
+
+def _save(picture: Image.Image, path: Path) -> None:
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("Software", _SOFTWARE)
+    with drafting(path.resolve()) as draft:
+        picture.save(draft, "png", pnginfo=notes, dpi=(_DPI, _DPI), compress_level=3)
 
 
 def _picture(member: Member, chosen: Chosen) -> Image.Image:
