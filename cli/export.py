@@ -13,7 +13,7 @@ from .options import with_options
 @with_options(PackageOptions)
 def export(
     model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A run folder, model.h5, .onnx file or ZNN checkpoint.")
+        str, typer.Argument(metavar="MODEL", help="A run folder, or any other model that znn infer takes.")
     ],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="The .onnx file, or the .zip of a bioimage.io package.")],
     overwrite: Overwrite = False,

@@ -26,8 +26,8 @@ def infer(
         list[str] | None,
         typer.Argument(
             metavar="VOL OUT",
-            help="Volumes (FILE, FILE:/DATASET, a time-lapse, a folder, a quoted pattern), then the output: .h5, "
-            ".zarr, .tif or .nii.gz. For several volumes it is a folder, or a quoted name with a * in it.",
+            help="Volumes (FILE, FILE:/DATASET, a URL, a folder, a quoted pattern), then the output: .h5, .zarr, .tif, "
+            ".nii.gz, .nrrd, .mrc, .png or .precomputed. For several, it is a folder or a quoted name with a * in it.",
         ),
     ] = None,
     dry_run: DryRun = False,

@@ -27,7 +27,7 @@ ON_ANYTHING: dict[str, Callable[[Call], Any]] = {
     "Size": lambda call: np.array(prod(call.inputs[0].shape), np.int64),
 }
 _SUPPORTED = {*OPERATORS, *ON_ANYTHING, *ON_CONSTANTS, "If"}
-_REMEDY = "docs/from-pytorch.md lists what znn supports: change the network to suit, and export it again."
+_REMEDY = "docs/onnx.md lists what znn supports: change the network to suit, and export it again."
 _MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
