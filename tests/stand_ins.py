@@ -143,7 +143,7 @@ def makers(run):
     volumes = {
         "crop-image.tif": RAW, "raw.tif": RAW, "stack.ome.tif": np.tile(RAW, (1, 2, 2)), "image.h5": RAW,
         "image.npy": RAW, "volume.zarr": RAW, "raw.zarr": RAW, "image.nii.gz": RAW, "dapi2.tif": RAW, "actin2.tif": RAW,
-        "crop-neurons.tif": IDS, "painted.tif": IDS, "labels.tif": IDS, "labels2.tif": IDS, "labels.h5": IDS,
+        "painted.tif": IDS, "labels.tif": IDS, "labels2.tif": IDS, "labels.h5": IDS,
         "crop.tif": IDS, "repainted.h5": IDS, "label.npy": TWO, "crop-done.tif": TWO,
     }  # fmt: skip
     return {
