@@ -14,21 +14,19 @@ from .options import with_options
 def segment(
     predictions: Annotated[
         list[str],
-        typer.Argument(
-            metavar="PREDICTION...", help="Affinities or class probabilities, as znn infer writes, or labels."
-        ),
+        typer.Argument(metavar="PREDICTION...", help="Affinities, probabilities, distances or a heat map, or labels."),
     ],
     out: Annotated[
         str,
         typer.Argument(
             metavar="OUT",
-            help="The ids, as .h5, .zarr, .tif or .nii, or points as .csv. For many, a folder or 'NAME*'.",
+            help="The ids, in a format of znn infer's, or points as .csv. For many, a folder or 'NAME*'.",
         ),
     ],
     dry_run: DryRun = False,
     **options: Any,
 ) -> None:
-    """Turn affinities or probabilities into object ids. The same command again resumes its work."""
+    """Turn a prediction into separate objects, or points. The same command again resumes its work."""
     from ..engine.commands import segment as api
 
     if dry_run:
