@@ -21,7 +21,7 @@ from znn.engine.networks.model import Model
 ROOT = Path(__file__).parent.parent
 RAW, IDS = cells((16, 32, 32), diameter=8)
 TWO = (RAW > 120).astype(np.uint8) * 255
-ARRAYS = {"raw": RAW, "other_raw": RAW, "array": RAW, "labels": IDS}
+ARRAYS = {"raw": RAW, "labels": IDS}
 ZNN_GROUPS = {
     "input": {"group_type": "node", "type": "input", "size": 1},
     "conv": {

@@ -120,7 +120,7 @@ class LabelOptions(TypedDict, total=False):
     """The labelled volumes. Each flag is shorthand for one column of the tables in `volumes` or `validation`."""
 
     image: Annotated[Images, _each("FILE, FILE:/DATASET or a folder of sections. For several, repeat or quote a *.")]
-    label: Annotated[Labels, _each("One for each image: a class or an id for each voxel.")]
+    label: Annotated[Labels, _each("One for each image: a class or an id for each voxel, or a table of points.")]
     mask: Annotated[Labels, _each("One for each label, 0 where it is unknown.")]
     label_offset: Annotated[Placements, _each("Where each label crop starts, counted from 0.", "Z,Y,X")]
     val_image: Annotated[Images, _each("Validate on these, and hold out nothing.")]
