@@ -88,9 +88,10 @@ class _BoundedFile(BufferedReader):
 
 
 def check_name(name: str, owner: Path | str) -> None:
-    """Refuse a name that is absolute or goes up a folder. `owner` is for the message."""
+    """Refuse a name that goes up a folder, or of which any part is absolute. `owner` is for the message."""
     parsed = PureWindowsPath(name)  # It splits at both kinds of slash, and knows drives.
-    if parsed.anchor or ".." in parsed.parts or "\0" in name:
+    is_anchored = parsed.anchor or any(PureWindowsPath(part).anchor for part in name.split("/"))  # As in `a/D:b`.
+    if is_anchored or ".." in parsed.parts or "\0" in name:
         raise InputError(f"{owner} names the path {name[:200]!r}, which leads out of it. Give another model.")
 
 

@@ -64,7 +64,7 @@ def test_other_methods_and_long_tables_are_refused(tmp_path, monkeypatch):
         read(packed(tmp_path / "a.zip", {f"{number:01000}": b"" for number in range(100)}))
 
 
-@pytest.mark.parametrize("name", ["../a", "b/../../a", "/a", "C:/a", "..\\a", "\\\\server\\share\\a"])
+@pytest.mark.parametrize("name", ["../a", "b/../../a", "/a", "C:/a", "..\\a", "\\\\server\\share\\a", "b/D:a", "b/\\a"])
 def test_a_name_that_leads_outside_is_refused(tmp_path, name):
     with pytest.raises(InputError, match="leads out"):
         read(packed(tmp_path / "a.zip", {"a": b"", name: b""}))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import traceback
 from functools import reduce
 
 import numpy as np
@@ -149,3 +150,12 @@ def test_folds_of_different_trainings_are_refused(tmp_path):
 def test_folds_that_are_not_nnunets_are_left_to_the_readers_of_volumes(tmp_path):
     (tmp_path / "fold_0").mkdir()
     assert not names_network(tmp_path) and not names_network(tmp_path / "fold_0")
+
+
+def test_the_traceback_of_a_refusal_does_not_spell_out_a_checkpoint(tmp_path):
+    """A pickle can refer to one list twice at each level, so its text doubles with every few bytes."""
+    folder = Results().write(tmp_path)
+    save_pth(folder / "fold_0/checkpoint_final.pth", {"log": reduce(lambda part, _: [part, part], range(10), "xyzzy")})
+    with pytest.raises(InputError, match="trainer_name") as refusal:
+        load_model(folder)
+    assert "xyzzy'" not in "".join(traceback.format_exception(refusal.value))

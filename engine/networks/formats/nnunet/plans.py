@@ -233,16 +233,16 @@ def parsed(kind: type[Parsed], content: Any, path: Path) -> Parsed:
     """Check content from the file at `path`, and refuse it by the name of the first key that is wrong."""
     try:
         return kind.model_validate(content)
-    except ValidationError as error:
+    except ValidationError as error:  # It is not chained: its text spells out the content, which may be vast.
         fault = error.errors(include_url=False)[0]
         keys = [str(part)[:80] for part in fault["loc"] if str(part).isidentifier() and part != "int"]
         key, value = ".".join(keys), fault["input"]
         if fault["type"] == "extra_forbidden":
-            raise unsupported(path, "setting", key) from error
+            raise unsupported(path, "setting", key) from None
         if fault["type"] == "literal_error" and isinstance(value, str | int | float):
-            raise unsupported(path, key, value) from error
+            raise unsupported(path, key, value) from None
         cause = fault["msg"].removeprefix("Value error, ")
-        raise InputError(f"{path} is damaged{f' at {key!r}' if key else ''}: {cause}. Copy it again.") from error
+        raise InputError(f"{path} is damaged{f' at {key!r}' if key else ''}: {cause}. Copy it again.") from None
 
 
 def unsupported(path: Path, role: str, name: object) -> InputError:
