@@ -13,6 +13,7 @@ import tifffile
 import zarr
 from PIL import Image
 from scipy import ndimage
+from znn.datasets.output.naming import name_outputs
 from znn.datasets.series import Partner, series_files
 from znn.datasets.volume import open_volume
 from znn.engine import (
@@ -316,6 +317,13 @@ def test_pictures_pair_by_name(tmp_path, form):
     (labels / form.format(10)).rename(labels / form.format(11))
     with pytest.raises(InputError, match=r"img_10\.png has no label"):
         series_files(images, {"label": Partner(labels)})
+
+
+@pytest.mark.parametrize("suffix", [".mrc", ".rec", ".mrc.gz", ".png", ".npy", ".tif", ".nii.gz", ".nrrd"])
+def test_a_result_in_a_folder_keeps_only_a_format_that_can_hold_any(tmp_path, suffix):
+    kept = suffix if suffix in (".tif", ".nii.gz", ".nrrd") else ".h5"
+    outputs = name_outputs(series_files([f"a{suffix}", f"b{suffix}"], {}), tmp_path)
+    assert list(outputs) == [str(tmp_path / f"{name}{kept}") for name in "ab"]
 
 
 def test_a_folder_of_unequal_pictures_goes_through_every_command(tmp_path, znn, monkeypatch):

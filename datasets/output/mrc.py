@@ -52,9 +52,7 @@ class MrcWriter(StackWriter):
         """Return a type of MRC's that holds every value. Bytes are widened, as programs disagree about their sign."""
         if self.layout.dtype.kind == "f":
             return np.dtype("<f4")
-        low, high = self.value_range()
-        if max(-low, high) > _EXACT_IN_FLOAT32:
-            raise InputError(f"{self.address} would hold values up to {high:,}, too many for MRC. Write .nrrd or .h5.")
+        low, high = self.value_range(-_EXACT_IN_FLOAT32, _EXACT_IN_FLOAT32)
         fitting = (name for name in ("<u2", "<i2") if np.iinfo(name).min <= low and high <= np.iinfo(name).max)
         return np.dtype(next(fitting, "<f4"))
 

@@ -12,6 +12,8 @@ from ..frames import located, split_frame
 from ..series import SeriesFile, stem_of
 from ..stores.url import Location, is_url
 
+_NARROW = ("picture", "mrc")  # The formats that cannot hold every result: PNG has no fractions, and MRC few ids.
+
 
 def is_one_file(out: PathName | None) -> bool:
     """Tell whether an output can hold only one volume or time-lapse, being no folder and having no `*`."""
@@ -58,7 +60,7 @@ def _output(file: SeriesFile, out: str) -> str:
         return out.replace("*", file.text or stem)
     if is_url(out):
         return f"{out.rstrip('/')}/{stem}{suffix if suffix == '.precomputed' else '.zarr'}"
-    is_kept = kind and kind.writer and not kind.default_dataset and suffix != ".png"  # PNG holds no fractions.
+    is_kept = kind and kind.writer and not kind.default_dataset and kind.module not in _NARROW
     return os.path.join(out, stem + (suffix if is_kept else ".h5"))
 
 

@@ -57,9 +57,7 @@ class PngWriter(StackWriter):
         return len(self.channels) == self.layout.box.shape[0] == 1
 
     def convert(self, path: Path) -> None:
-        low, high = self.value_range()
-        if low < 0 or high > np.iinfo(np.uint16).max:
-            raise InputError(f"{self.address} would hold {low:,} to {high:,}, but PNG holds 0 to 65,535. Write .tif.")
+        self.value_range(0, np.iinfo(np.uint16).max)
         dtype = np.uint8 if self.layout.dtype.itemsize == 1 else np.uint16
         attributes = json.dumps(own_attributes(self.layout))
         if self._is_one_picture:

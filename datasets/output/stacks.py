@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
+from os.path import lexists
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from ...engine.base.files import replace_file
 from ...engine.errors import InputError
 from ..formats import read_stored
 from .hdf5_blocks import Hdf5Blocks
+from .resuming import discard
 
 _SLAB = 16 << 20  # Bytes read at a time.
 
@@ -56,9 +59,22 @@ class StackWriter(Hdf5Blocks):
                 for section in self.read(slab, some).swapaxes(0, 1):
                     yield from section
 
-    def value_range(self) -> tuple[int, int]:
-        """Return bounds on an integer result, for a format with few types. Only if it is over 16 bits is it read."""
-        if self.layout.dtype.itemsize <= 2:
-            return np.iinfo(self.layout.dtype).min, np.iinfo(self.layout.dtype).max
+    def value_range(self, least: int, most: int) -> tuple[int, int]:
+        """Return bounds on an integer result, for a format that holds values from `least` to `most`.
+
+        A result that goes beyond those is refused, and kept as the HDF5 file that its blocks were collected in.
+        """
+        limits = np.iinfo(self.layout.dtype)
+        if least <= limits.min and limits.max <= most:
+            return limits.min, limits.max
         lows, highs = zip(*((plane.min(), plane.max()) for plane in self.planes(self.channels)), strict=True)
-        return int(min(lows)), int(max(highs))
+        low, high = int(min(lows)), int(max(highs))
+        if least <= low and high <= most:
+            return low, high
+        names = (Path(f"{self.target}{f'-{number}' * (number > 1)}.h5") for number in count(1))
+        replace_file(self.scratch, kept := next(name for name in names if not lexists(name)))
+        discard(self.folder)
+        raise InputError(
+            f"{self.address} would hold {low:,} to {high:,}, but its format holds {least:,} to {most:,}. The whole "
+            f"result is kept as {kept}. Use that, and next time write .h5 or .tif."
+        )

@@ -79,18 +79,22 @@ def test_an_mrc_that_another_program_changed_is_read_as_it_is(tmp_path):
     np.testing.assert_array_equal(open_volume(tmp_path / "a.mrc").read()[0], BYTES[0] * 3.0)
 
 
-@pytest.mark.parametrize(
-    ("name", "value", "words"),
-    [
-        ("a.png", np.float32(1), "--uint8"),
-        ("a.png", np.uint32(70_000), "65,535"),
-        ("a.mrc", np.uint32(2**24 + 1), "MRC"),
-    ],
-)
-def test_values_that_a_format_cannot_hold_are_refused(tmp_path, name, value, words):
-    with pytest.raises(InputError, match=words):
-        write(tmp_path / name, np.full((2, 3, 4), value))
-    assert not (tmp_path / name).exists()
+def test_png_refuses_fractions(tmp_path):
+    with pytest.raises(InputError, match="--uint8"):
+        write(tmp_path / "a.png", np.ones((2, 3, 4), np.float32))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("name", "most"), [("a.png", 65_535), ("a.mrc", 2**24)])
+def test_more_ids_than_a_format_holds_are_kept_as_hdf5(tmp_path, name, most):
+    ids = BYTES[0].astype(np.uint32) + most
+    (tmp_path / f"{name}.h5").write_text("the user's")
+    with pytest.raises(InputError, match=rf"{most:,}.*kept as .*{name}-2.h5"):
+        write(tmp_path / name, ids)
+    kept = open_volume(tmp_path / f"{name}-2.h5")
+    np.testing.assert_array_equal(kept.read(kept.box)[0], ids)
+    assert kept.geometry.voxel_size == PLACED.voxel_size
+    assert (tmp_path / f"{name}.h5").read_text() == "the user's" and len(list(tmp_path.iterdir())) == 2
 
 
 def test_painted_sections_keep_their_place_and_only_znns_own_folder_is_replaced(tmp_path):
