@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..engine.base.options import parse_value
-from ..engine.base.progress import advance, log
+from ..engine.base.progress import advance, filtered, log
 from ..engine.base.shared_options import PathName, Shaped
 from ..engine.errors import InputError
 from .folders import is_one_volume, volumes_in
@@ -257,13 +257,10 @@ def map_members(work: Callable[[Member], Item], members: Sequence[Member]) -> li
             record.msg, record.args = f"Frame {members[len(results)].frame}: {message}", ()
         return len(said) > count
 
-    log.addFilter(is_new)
-    try:
+    with filtered(is_new):
         for member in members:
             results.append(work(member))
             advance("Frames", len(results), len(members))
-    finally:
-        log.removeFilter(is_new)
     return results
 
 

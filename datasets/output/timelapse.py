@@ -12,7 +12,7 @@ import numpy as np
 
 from ...engine.base.files import require_space
 from ...engine.base.journal import append_entry, read_entries
-from ...engine.base.progress import log
+from ...engine.base.progress import filtered, log
 from ...engine.base.shared_options import PathName
 from ...engine.errors import InputError
 from ..box import Box, sizes_text
@@ -141,14 +141,13 @@ class _Frames:
         def is_shown(record: logging.LogRecord) -> bool:
             return record.levelno != logging.INFO or str(self._writer.folder) not in record.getMessage()
 
-        log.addFilter(is_shown)
         try:
-            yield
+            with filtered(is_shown):
+                yield
         except InputError:
             self._append({"fault": True})
             raise
         finally:
-            log.removeFilter(is_shown)
             if not any(self.paths[0].parent.glob("*")):
                 discard(self._writer.folder)
 

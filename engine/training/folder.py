@@ -9,7 +9,7 @@ from typing import Any
 
 from ..base.files import require_space, write_atomically
 from ..base.locks import locked
-from ..base.progress import log
+from ..base.progress import filtered, log
 from ..errors import InputError
 from ..networks.model import Model, load_state
 from .config import Config
@@ -66,16 +66,21 @@ class Folder:
 
     @contextmanager
     def logged(self) -> Iterator[None]:
-        """Copy the log's messages to `train.log`."""
+        """Copy the log's messages to `train.log`. The caller's handlers get only those that they would have anyway."""
         handler, level = _LogFile(self.log, encoding="utf-8", errors="backslashreplace"), log.level
-        handler.setLevel(logging.INFO)
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-        log.addHandler(handler)
-        log.setLevel(min(log.getEffectiveLevel(), logging.INFO))
+        wanted = log.getEffectiveLevel()
+
+        def copy(record: logging.LogRecord) -> bool:
+            if record.levelno >= logging.INFO:
+                handler.handle(record)
+            return record.levelno >= wanted
+
+        log.setLevel(min(wanted, logging.INFO))
         try:
-            yield
+            with filtered(copy):
+                yield
         finally:
-            log.removeHandler(handler)
             log.setLevel(level)
             with suppress(OSError):
                 handler.close()

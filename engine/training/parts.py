@@ -1,5 +1,6 @@
 """Predicting the parts of volumes that validation scores, within the memory that training leaves."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,7 @@ from ...datasets.holdout import MAX_SCORED, Part
 from ...datasets.volume import Volume
 from ..base.limits import machine_memory
 from ..base.memory import BASE_BYTES
+from ..base.progress import filtered
 from ..errors import InputError
 from ..inference.api import predict
 from ..inference.predictor import Predictor
@@ -25,9 +27,10 @@ PROBES = 4
 
 
 def predict_part(model: Model, part: Part, config: Config, memory: int) -> np.ndarray:
-    """Predict a part as `znn infer` would, within `memory` bytes."""
+    """Predict a part as `znn infer` would, within `memory` bytes. `plan_parts` has given the notes on how."""
     bare, volume, options = _predict_arguments(model, part, config)
-    return predict(bare, volume, None, memory=memory, **options)
+    with filtered(lambda record: record.levelno != logging.INFO):
+        return predict(bare, volume, None, memory=memory, **options)
 
 
 def predict_near_labels(

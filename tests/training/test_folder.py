@@ -1,6 +1,7 @@
 """A run's folder and identity."""
 
 import gc
+import logging
 from dataclasses import replace
 
 import h5py
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 from training.tiny import IMAGE, TWO, same_weights
 from znn.engine import InputError, load_model, train
+from znn.engine.networks.layers import Conv, InstanceNorm
+from znn.engine.networks.network import Network
 from znn.engine.training.resuming import IDENTITY
 
 
@@ -66,3 +69,23 @@ def test_a_file_name_need_not_be_utf_8(run, tmp_path, monkeypatch):
     np.save(tmp_path / "5\udcb5m", IMAGE), np.save(tmp_path / "label", TWO)
     run(image=tmp_path / "5\udcb5m.npy", label=tmp_path / "label.npy", steps=1)
     assert train(tmp_path / "run/config.toml", steps=2).details["steps"] == 2
+
+
+def test_only_the_log_file_gets_notes_that_the_caller_has_not_asked_for(run, tmp_path, caplog):
+    run(steps=1)
+    assert "Finished at" in (tmp_path / "run/train.log").read_text()
+    assert all(record.levelno >= logging.WARNING for record in caplog.records)
+    with caplog.at_level(logging.INFO):
+        run(steps=2)
+    assert "Finished at" in caplog.text
+
+
+def test_validation_does_not_repeat_that_patches_are_blended(run, tmp_path, caplog):
+    layers = [
+        Conv(name="conv", inputs=("input",), channels=1, size=(1, 1, 1)),
+        InstanceNorm(name="n", inputs=("conv",)),
+    ]
+    with caplog.at_level(logging.INFO):
+        run(net=Network({"input": 1}, layers), widths=None, steps=1)
+    assert "Finished at" in caplog.text and caplog.text.count("cannot be tiled exactly") <= 1
+    assert "cannot be tiled exactly" not in (tmp_path / "run/train.log").read_text()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...base.progress import advance, log
+from ...base.progress import advance, filtered
 from ...runtime.settings import Settings
 from ..baselines.timing import best_seconds
 
@@ -64,11 +64,8 @@ class Order:
         timings = []
         for done, (name, row) in enumerate(wanted.items()):
             advance(f"Timing {part}", done, len(wanted), name)
-            log.addFilter(_is_error)
-            try:
+            with filtered(_is_error):
                 timings.append(Timing(name, *row()))
-            finally:
-                log.removeFilter(_is_error)
         advance(f"Timing {part}", len(wanted), len(wanted))
         return timings
 
