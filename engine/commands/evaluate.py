@@ -11,10 +11,10 @@ import numpy as np
 from ...datasets.labels import is_coloured
 from ...datasets.placement.masks import both
 from ...datasets.points.tables import is_point_table
-from ...datasets.predictions import FEW, distinct, recorded_mask, within
+from ...datasets.predictions import FEW, distinct, recorded_mask, sums_to_one, within
 from ...datasets.selection import open_mask
 from ...datasets.series import Member, Partner, map_members, series_files
-from ...datasets.volume import open_volume
+from ...datasets.volume import Volume, open_volume
 from ..base.options import Chosen, checked
 from ..base.progress import log
 from ..base.shared_options import PathName, VolumeLike
@@ -149,11 +149,18 @@ def _guess_scoring(comparison: Comparison, has_classes: bool) -> str:
     may_be_ids = all(value % 1 == 0 for value in true | found) and len(found) > 2 and prediction.dtype != np.uint8
     if may_be_ids and min(len(true), len(found)) >= FEW:
         return "instances"
-    if (len(true) <= 2 and not may_be_ids) or (len(true) == prediction.shape[0] and prediction.dtype.kind == "f"):
+    if (len(true) <= 2 and not may_be_ids) or (len(true) == prediction.shape[0] and _may_be_probabilities(prediction)):
         return "classes"
     raise InputError(
         f"It is not plain how to score {prediction.name} against {truth.name}. Give --task {'|'.join(_SCORINGS)}."
     )
+
+
+def _may_be_probabilities(prediction: Volume) -> bool:
+    """Tell whether several channels are floats, or else bytes that are no colour picture."""
+    if prediction.dtype == np.uint8:
+        return "znn_job" in prediction.attributes or sums_to_one(prediction)
+    return prediction.dtype.kind == "f"
 
 
 def _score_objects(comparison: Comparison, threshold: float | None, needs_segmenting: bool) -> Evaluation:

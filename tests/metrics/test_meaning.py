@@ -182,3 +182,17 @@ def test_a_prediction_made_inside_a_mask_counts_only_there(tmp_path):
     with pytest.raises(InputError, match="--mask"):
         evaluate(made, A + B)
     assert evaluate(made, A + B, mask=inside)["voxel_error"] == 0
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 5])
+def test_probabilities_in_bytes_need_no_task(count):
+    probabilities = np.random.default_rng(0).dirichlet([1] * count, A.shape).transpose(3, 0, 1, 2)
+    stored = np.uint8(255 * probabilities + 0.5)
+    scores = evaluate(stored, stored.argmax(0), axes="czyx")
+    assert scores == evaluate(np.float32(stored / 255), stored.argmax(0), axes="czyx")
+    assert (scores["task"], scores["mean_dice"]) == ("classes", 1)
+
+
+def test_a_colour_picture_is_not_taken_for_three_classes():
+    with pytest.raises(InputError, match="Give --task"):
+        evaluate(np.random.default_rng(0).integers(0, 256, (3, *A.shape), np.uint8), A + 2 * B, axes="czyx")
