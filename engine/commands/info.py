@@ -1,6 +1,9 @@
 """Facts about whatever a user names: a volume, a network or a model."""
 
+from contextlib import suppress
 from os import PathLike, fspath
+from os.path import expanduser
+from pathlib import Path
 from typing import Any, TypedDict, Unpack, cast
 
 from ...datasets import description
@@ -11,6 +14,7 @@ from ..base.options import Chosen, checked
 from ..base.shared_options import ReadingOptions, VolumeLike
 from ..errors import InputError
 from ..networks.formats import names_network
+from ..networks.formats.unreadable import why_unreadable
 
 _FRAMES_READ = 5  # Of a time-lapse, evenly spread.
 
@@ -64,12 +68,25 @@ def describe(subject: VolumeLike, **options: Unpack[ReadingOptions]) -> Descript
     """Describe a volume, or the network or model at a path, as `znn info` does."""
     chosen = Chosen(ReadingOptions, options)
     if not (isinstance(subject, str | PathLike) and names_network(subject)):
-        return _describe_volumes(subject, chosen)
+        try:
+            return _describe_volumes(subject, chosen)
+        except InputError:
+            if reason := _why_no_model(subject):
+                raise InputError(reason) from None
+            raise
     if chosen.axes or chosen.channels:
         raise InputError(f"{subject} is a network, and --axes and --channels are for volumes. Leave them out.")
     from ..networks.summary import summarize  # Volumes need not wait for the engine's import.
 
     return cast(Description, summarize(fspath(subject), chosen.voxel_size and in_nanometres(chosen.voxel_size)))
+
+
+def _why_no_model(subject: VolumeLike) -> str | None:
+    """Return what to do with a path that is no volume, if it holds another tool's weights."""
+    with suppress(InputError, OSError):
+        if isinstance(subject, str | PathLike):
+            return why_unreadable(Path(expanduser(subject)))
+    return None
 
 
 def _describe_volumes(subject: VolumeLike, chosen: Chosen) -> Description:
