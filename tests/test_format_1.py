@@ -86,7 +86,8 @@ def test_an_interrupted_run_resumes_and_finishes(znn):
     result = znn(*COMMAND.split())
     assert result.exit_code == 0 and "Resuming after step 30" in result.stderr
     after = load_state("run/checkpoint.h5")
-    assert (after["step"], after["finished"]) == (60, True)
+    assert (after["step"], after["finished"], after["settings"]["optimizer"]) == (60, True, "adamw")
+    assert holds(after["settings"], {key: before["settings"][key] for key in ("rate", "weight_decay", "loss")})
     assert after["history"]["losses"][:30] == before["history"]["losses"]
     # A later release may draw other patches, so it need only come near the run that was never stopped.
     gap = np.abs(expected["interrupted"] - expected["finished"]).mean()
