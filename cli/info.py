@@ -26,6 +26,9 @@ def info(
 
 
 def _show_volume(facts: dict[str, Any]) -> None:
+    from ..datasets.geometry import unit_for
+
+    unit, length = unit_for(facts["spacing"]) if facts["unit"] else ("with no unit", 1)
     depth, kind, count = facts["shape"][1], facts["label_kind"], facts["label_count"]
     labels = {"classes": f"{count} classes: {facts['label_values']}", "instances": f"objects, with {count} ids"}
     lines = {
@@ -34,8 +37,8 @@ def _show_volume(facts: dict[str, Any]) -> None:
         "dataset": facts["dataset"] and f"/{facts['dataset']}",
         "shape": f"{sizes_text(facts['shape'])} (c,z,y,x), stored as {facts['axes'].replace('?', '1')}",
         "type": facts["dtype"],
-        "voxel size": _voxel_size(facts["voxel_size"]) or _partial_spacing(facts["spacing"], facts["unit"]),
-        "origin": facts["origin"] and f"{_numbers(facts['origin'])} {facts['unit'] or 'with no unit'} (z,y,x)",
+        "voxel size": _voxel_size(facts["voxel_size"]) or _partial_spacing(facts["spacing"], unit, length),
+        "origin": facts["origin"] and f"{_numbers([each / length for each in facts['origin']])} {unit} (z,y,x)",
         "direction": facts["direction"] and _directions(facts["direction"]),
         **facts["attributes"],
         "as labels": labels.get(kind, "task" not in facts["attributes"] and "no: it looks like an image"),
@@ -122,12 +125,14 @@ def _show_lines(lines: dict[str, Any]) -> None:
 
 
 def _voxel_size(sizes: Sequence[float] | None) -> str | None:
-    return f"{sizes_text(sizes)} nm (z,y,x)" if sizes else None
+    from ..datasets.geometry import voxel_text
+
+    return f"{voxel_text(sizes)} (z,y,x)" if sizes else None
 
 
-def _partial_spacing(spacing: Sequence[float | None], unit: str | None) -> str:
-    sides = "×".join(f"{side:.7g}" if side else "?" for side in spacing)
-    return f"unknown; the file has {sides} {unit or 'with no unit'} (z,y,x)" if any(spacing) else "unknown"
+def _partial_spacing(spacing: Sequence[float | None], unit: str, length: float) -> str:
+    sides = "×".join(f"{side / length:.7g}" if side else "?" for side in spacing)
+    return f"unknown; the file has {sides} {unit} (z,y,x)" if any(spacing) else "unknown"
 
 
 def _directions(vectors: Sequence[Sequence[float]]) -> str:

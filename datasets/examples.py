@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from ..engine.errors import InputError
-from .box import Box, Triple, sizes_text, triple
+from .box import Box, Triple, triple
 from .channels import joined
 from .formats import read_stored
-from .geometry import Geometry
+from .geometry import Geometry, voxel_text
 from .labels import LabelIndex, Labels, as_ids
 from .placement import Grid, aligned, locate
 from .placement.overlay import filled, overlay
@@ -110,7 +110,7 @@ def common_voxel_size(images: Sequence[Volume]) -> tuple[float, ...] | None:
     for name, size in known.items():
         if not np.allclose(size, median, rtol=0.1, atol=0):
             raise InputError(
-                f"{name} has voxels of {sizes_text(size)} nm, but the images' median is {sizes_text(median)}. "
+                f"{name} has voxels of {voxel_text(size)}, but the images' median is {voxel_text(median)}. "
                 "Resample it, or give one --voxel-size to train on them as they are."
             )
     return tuple(median.tolist())

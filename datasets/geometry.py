@@ -6,16 +6,31 @@ from typing import Any
 
 import numpy as np
 
+from .box import sizes_text
+
 Vector = tuple[float, float, float]
 VoxelSize = Vector  # z,y,x in nm
 ROUNDING = 1e-4  # Two lengths are the same if they differ by less than this share.
-_UNITS = ((" mm", 1e6), (" µm", 1e3), (" nm", 1))
+MILLIMETRE = 1e6  # nm
+_UNITS = (("mm", MILLIMETRE), ("µm", 1e3), ("nm", 1))
 
 
 def vector(values: Iterable[Any]) -> Vector:
     """Return exactly three values as a z,y,x tuple of floats."""
     z, y, x = (float(value) + 0.0 for value in values)  # Adding 0 turns -0 into 0.
     return z, y, x
+
+
+def unit_for(sides: Iterable[float | None]) -> tuple[str, float]:
+    """Return the name and the length in nm of the largest unit in which a voxel's known sides are all 0.1 or more."""
+    least = min(filter(None, sides), default=0)
+    return next((unit for unit in _UNITS if least >= unit[1] / 10), _UNITS[-1])
+
+
+def voxel_text(sides: Sequence[float]) -> str:
+    """Format a voxel size in nm for a message, in the unit that suits it, as in 2×0.5×0.5 µm."""
+    name, length = unit_for(sides)
+    return f"{sizes_text(side / length for side in sides)} {name}"
 
 
 @dataclass(frozen=True)
@@ -113,9 +128,10 @@ class Geometry:
         return replace(self, nifti=nifti, stated=before.stated and change(before.stated))
 
     def __str__(self) -> str:
-        name, unit = next((each for each in _UNITS if self.sides.max() >= each[1] / 10), _UNITS[-1])
+        name, unit = unit_for(self.spacing)
+        name = f" {name}"
         if not self.has_unit:
-            name, unit = "", 1e6 if self.nifti else 1  # A NIfTI's bare numbers are kept as if they were mm.
+            name, unit = "", MILLIMETRE if self.nifti else 1  # A NIfTI's bare numbers are kept as if they were mm.
         sides = "×".join(f"{side / unit:.7g}" if side else "?" for side in self.spacing)
         parts = [f"voxels of {sides}{name}" if any(self.spacing) else "no voxel size"]
         parts.append(f"origin {_listed(np.divide(self.origin, unit))}{name}" if self.origin else "no origin")

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..geometry import Geometry, NiftiForms
+from ..geometry import MILLIMETRE, Geometry, NiftiForms
 
-_MILLIMETRE = 1e6  # nm
 _NANOMETRES = {"meter": 1e9, "micron": 1e3}
 _ALIGNED = 2  # The code for a world that is another file's.
 _REVERSED = np.ix_([2, 1, 0, 3], [2, 1, 0, 3])  # Turns an affine in x,y,z into one in z,y,x, and back.
@@ -15,7 +14,7 @@ _REVERSED = np.ix_([2, 1, 0, 3], [2, 1, 0, 3])  # Turns an affine in x,y,z into 
 
 def nanometres_in(unit: str) -> float:
     """Return the length of a header's unit in nm. An unknown unit is taken for mm."""
-    return _NANOMETRES.get(unit, _MILLIMETRE)
+    return _NANOMETRES.get(unit, MILLIMETRE)
 
 
 def read_geometry(header: Any) -> Geometry:

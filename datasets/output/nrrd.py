@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from ..formats.stored import pack_attributes, reading
-from ..geometry import Geometry
+from ..geometry import MILLIMETRE, Geometry
 from .metadata import own_attributes
 from .stacks import StackWriter
 
 _RAS_TO_LPS = np.array([-1, -1, 1])
-_MILLIMETRE = 1e6  # nm
 
 
 class NrrdWriter(StackWriter):
@@ -53,7 +52,7 @@ def _space(geometry: Geometry, has_channels: bool) -> dict[str, str]:
     if not (any(geometry.spacing) or geometry.origin or geometry.direction):
         return {}
     is_measured = geometry.has_unit and any(geometry.spacing)
-    columns = geometry.affine[2::-1].T * _RAS_TO_LPS / (_MILLIMETRE if is_measured or geometry.nifti else 1) + 0
+    columns = geometry.affine[2::-1].T * _RAS_TO_LPS / (MILLIMETRE if is_measured or geometry.nifti else 1) + 0
     z, y, x, origin = (f"({','.join(map(repr, column))})" for column in columns.tolist())
     return {
         "space": "left-posterior-superior",

@@ -119,6 +119,8 @@ class InferenceJob:
             which = f" of model {number + 1}" if number else ""
             flags[f"--normalize{which}"] = model.normalize
             flags[f"--patch{which}"] = model.patch if is_blended(model) else None
+            if spacing := self.plan.pipelines[number].spacing:
+                flags[f"spacing{which}"] = spacing
         flags["mask geometry"] = self._mask_file and astuple(self._mask_file.geometry)
         fingerprint = "+".join(cache.fingerprint for cache in self.models.caches)
         return {"model": fingerprint, **self._watch.fingerprints(out), **flags}

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ...datasets.box import Triple, sizes_text, triple
+from ...datasets.geometry import voxel_text
 from ...datasets.intensity import RULES, check_rule
 from ...datasets.volume import Volume
 from ..base.options import Chosen
@@ -153,8 +154,8 @@ def network_grid(model: Model, volume: Volume, options: Chosen) -> Triple:
         return volume.box.shape
     ratios = [own / trained for own, trained in zip(volume.voxel_size, model.voxel_size, strict=True)]
     differs = max(abs(ratio - 1) for ratio in ratios) > _TOLERANCE + 1e-6
-    own, trained = map(sizes_text, (volume.voxel_size, model.voxel_size))
-    sizes = f"{volume.name} has voxels of {own} nm, and the model's are {trained} nm"
+    own, trained = map(voxel_text, (volume.voxel_size, model.voxel_size))
+    sizes = f"{volume.name} has voxels of {own}, and the model's are {trained}"
     if not options.resample:
         if differs:
             raise InputError(f"{sizes}. Use --resample to match them, or --voxel-size if the file is wrong.")

@@ -11,6 +11,7 @@ from ...datasets import holdout
 from ...datasets.box import sizes_text
 from ...datasets.examples import Example, common_voxel_size, judge_spacing
 from ...datasets.fingerprint import matches
+from ...datasets.geometry import voxel_text
 from ...datasets.intensity import DEFAULT_RULE, check_rule
 from ...datasets.opening import opener
 from ...datasets.resized import refuse_resized
@@ -78,8 +79,8 @@ def load_training_data(config: Config, resumed: Sequence[int] | None = None, as_
             log.info(f"{origin}: {', '.join(told)}.")
     if data.voxel_size and not _has_parents_voxels(data):
         log.warning(
-            f"{parent.name} learnt from voxels of {sizes_text(parent.model.voxel_size or ())} nm. The new model is for "
-            f"the images' voxel size, {sizes_text(data.voxel_size)} nm, and may need a longer run to adapt."
+            f"{parent.name} learnt from voxels of {voxel_text(parent.model.voxel_size or ())}. The new model is for "
+            f"the images' voxel size, {voxel_text(data.voxel_size)}, and may need a longer run to adapt."
         )
     if shown or sized:
         data = _Volumes(config.replace(**kept | shown | sized), parent)

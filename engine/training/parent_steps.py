@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from ...datasets.box import Box, Triple
-from ...datasets.geometry import Geometry
+from ...datasets.geometry import MILLIMETRE, Geometry
 from ...datasets.labels import Labels
 from ...datasets.volume import Volume, open_volume
 from ..base.options import Chosen
@@ -30,7 +30,6 @@ from ..networks.network import Network
 from ..networks.steps import Resample, ResampleBack
 from .config import Config
 
-_MILLIMETRE = 1e6  # nm
 _SECTION = 8  # For a 2D network, sections count as this many times as thick as a voxel is wide.
 
 
@@ -123,7 +122,7 @@ def _geometry(model: Model) -> Geometry | None:
     if not (step := _resampling(model)):
         return None
     thick = _SECTION * max((side for side in step.spacing if side), default=1)
-    unit = _MILLIMETRE if step.spacing_from in ("mm", "header") else 1
+    unit = MILLIMETRE if step.spacing_from in ("mm", "header") else 1
     return Geometry.of([(side or thick) * unit for side in step.spacing])
 
 

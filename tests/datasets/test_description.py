@@ -2,6 +2,7 @@
 
 import json
 
+import h5py
 import numpy as np
 import pytest
 
@@ -21,3 +22,16 @@ def test_info_tells_images_from_labels(znn, tmp_path):
     assert facts["image"]["intensities"][0]["std"] == pytest.approx(np.nanstd(image))
     text = znn("info", tmp_path / "image.npy", "--voxel-size", "40,8,5").stdout
     assert "1, 3-4" in text and "40×8×5 nm" in text and "1 voxels" in text
+
+
+@pytest.mark.parametrize(
+    ("size", "shown", "origin"),
+    [((5e6, 7e5, 7e5), "5×0.7×0.7 mm", "-10, 0, 0 mm"), ((2e3, 325, 325), "2×0.325×0.325 µm", "-4, 0, 0 µm"),
+     ((100, 4, 4), "100×4×4 nm", "-200, 0, 0 nm")],
+)  # fmt: skip
+def test_info_gives_lengths_in_the_unit_that_suits_the_voxels(znn, tmp_path, size, shown, origin):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.create_dataset("raw", data=VOXELS[0]).attrs.update(resolution=size, offset=(-2 * size[0], 0, 0))
+    text = znn("info", path).stdout
+    assert shown in text and origin in text
+    assert json.loads(znn("info", path, "--json").stdout)["voxel_size"] == list(size)

@@ -117,7 +117,10 @@ def test_a_tiff_has_the_spacing_of_its_json_and_not_of_its_tags(tmp_path):
     folder = results.write(tmp_path)
     tifffile.imwrite(path, image[0], imagej=True, metadata={"axes": "ZYX", "spacing": 3, "unit": "um"})
     assert_agrees(predict(folder, path), results.predict(image)[1])
+    predict(folder, path, tmp_path / "out.h5")
     (tmp_path / "a.json").write_text(json.dumps({"spacing": [1.5, 1, 0.75]}))
+    with pytest.raises(InputError, match="is not the result of this command"):
+        predict(folder, path, tmp_path / "out.h5")
     assert_agrees(predict(folder, path), results.predict(image, (1.5, 1, 0.75))[1])
     assert_agrees(predict(folder, path, voxel_size="1,2,1"), results.predict(image, (1, 2, 1))[1])
     (tmp_path / "a.json").write_text(json.dumps({"spacing": [1, 0]}))

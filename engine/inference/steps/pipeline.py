@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 import numpy as np
 
-from ....datasets.box import Box, sizes_text
+from ....datasets.box import Box
+from ....datasets.geometry import Vector, voxel_text
 from ....datasets.intensity import Intensities, check_finite, matched, measure, normalized, warn_of_drift
 from ....datasets.intensity.brightness import keeps_brightness, output_units
 from ....datasets.spool import spooled
@@ -17,7 +18,7 @@ from ....datasets.volume import Volume
 from ...base.options import Chosen
 from ...base.progress import log
 from ...networks.model import Model
-from ...networks.steps import NanToZero, Softmax
+from ...networks.steps import NanToZero, Resample, Softmax
 from ...runtime.buffer_pool import BufferPool
 from ..matching import final_labels, network_grid, output_function
 from .scan import Scan
@@ -46,8 +47,8 @@ class Pipeline:
         """The statistics that the model's rule takes from the volume."""
         model, volume = self.model, self.volume
         if model.voxel_size and not volume.voxel_size and volume.path:
-            size = sizes_text(model.voxel_size)
-            log.info(f"{volume.name} gives no voxel size. If it is not the model's, {size} nm, give --voxel-size.")
+            size = voxel_text(model.voxel_size)
+            log.info(f"{volume.name} gives no voxel size. If it is not the model's, {size}, give --voxel-size.")
         own = measure(volume, str(model.normalize), self.wanted)
         if keeps_brightness(model.intensities):
             own = replace(own, uneven={})
@@ -59,6 +60,12 @@ class Pipeline:
         if model.intensities:
             warn_of_drift(model.intensities, intensities, volume.name)
         return intensities
+
+    @cached_property
+    def spacing(self) -> Vector | None:
+        """The z,y,x spacing from which the model resamples the volume, if it does. It may come from another file."""
+        step = next((step for step in self.model.before if isinstance(step, Resample)), None)
+        return step and own_spacing(self.volume, step.spacing_from, self.options.voxel_size is not None)
 
     @property
     def nbytes(self) -> int:
@@ -72,8 +79,7 @@ class Pipeline:
         source = _Source(volume, intensities, dtype, folder, must_be_finite=model.before[:1] != (NanToZero(),))
         blank = replace(volume, shape=(1, *volume.box.shape), fetch=lambda box: np.zeros((1, *box.shape), np.uint8))
         labels = self.previous or blank if self.model.previous else None
-        spacing = partial(own_spacing, volume, is_given=self.options.voxel_size is not None)
-        scan = Scan(replace(volume, dtype=dtype, fetch=source), spacing, labels, min(self.threads, _MOST_THREADS))
+        scan = Scan(replace(volume, dtype=dtype, fetch=source), self.spacing, labels, min(self.threads, _MOST_THREADS))
         for number, step in enumerate(self.model.before):
             scan.take(step, self.known["before", number])
         return scan

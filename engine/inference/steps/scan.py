@@ -29,7 +29,7 @@ class Scan:
     """The lazy `image` after the steps so far, with what later steps need to know of the earlier ones."""
 
     image: Volume
-    spacing: Callable[[str], Sequence[float]]  # That of the volume as it was opened, by a `Resample.spacing_from`.
+    spacing: Sequence[float] | None  # That of the volume as it was opened, if a step resamples it.
     labels: Volume | None  # Those of a cascade's previous stage. They are turned and cropped with the image.
     threads: int
     mask: Volume | None = None  # The filled mask of `CropToNonzero`. It is never resampled.
@@ -51,8 +51,8 @@ class Scan:
             case CropToNonzero():
                 self._crop(statistics.nonzero_box(), known)
             case Resample():
-                spacing = self.spacing(step.spacing_from)
-                own = SpacedGrid(self.image.box.shape, tuple(spacing[axis] for axis in self.axes))
+                assert self.spacing
+                own = SpacedGrid(self.image.box.shape, tuple(self.spacing[axis] for axis in self.axes))
                 self.grids = own, own.at(step.spacing, self.image.name)
                 if own.shape != self.grids[1].shape:
                     self.image = Interpolated(step, *self.grids, statistics).of(self.image)

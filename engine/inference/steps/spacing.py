@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 
 from ....datasets.cases import case_name
-from ....datasets.geometry import Vector, vector
+from ....datasets.geometry import MILLIMETRE, Vector, vector
 from ....datasets.volume import Volume
 from ...base.progress import log
 from ...errors import InputError
 from ...networks.formats.textfile import read_text
 
-_MILLIMETRE = 1e6  # nm
 _SECTION = 999.0  # A 2D image counts as one section, this many times as thick as its pixels are wide.
 _warn = lru_cache(1)(log.warning)  # A job asks for a volume's spacing both to plan and to run.
 
@@ -39,7 +38,7 @@ def own_spacing(volume: Volume, spacing_from: str, is_given: bool = False) -> Ve
     if geometry.nifti:
         sides = _from_nifti(volume, spacing_from == "mm")
     else:
-        sides = geometry.sides / (_MILLIMETRE if geometry.has_unit else 1)
+        sides = geometry.sides / (MILLIMETRE if geometry.has_unit else 1)
     return vector((_SECTION * sides[1:].max(), *sides[1:]) if is_flat else sides)
 
 
@@ -55,7 +54,7 @@ def _from_nifti(volume: Volume, in_mm: bool) -> np.ndarray:
         header: Any = nibabel.load(volume.path).header
         stored = np.abs(header["pixdim"][3:0:-1].astype(float))
         sides = np.where(np.isclose(stored, sides, rtol=1e-6, atol=0), stored, sides)
-    return sides * (unit / _MILLIMETRE) if in_mm else sides
+    return sides * (unit / MILLIMETRE) if in_mm else sides
 
 
 def _from_json(volume: Volume) -> Vector:

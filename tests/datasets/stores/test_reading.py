@@ -209,13 +209,15 @@ def test_no_secret_reaches_a_message_a_run_folder_or_a_result(tmp_path, znn):
             ("infer", "run", image, "out.zarr", "--mask", label),
             ("segment", label, "ids.h5"),
             ("eval", "out.zarr", label),
+            ("measure", label, "table.csv", "--image", image),
+            ("show", image, "out.zarr", "--truth", label, "--out", "picture.png"),
         ]
         results = [url._SECRETS.clear() or znn(*words) for words in commands]
-        assert [each.exit_code for each in results] == [0] * 5, [each.stderr for each in results]
+        assert [each.exit_code for each in results] == [0] * len(commands), [each.stderr for each in results]
         results += [znn("info", wrong), znn("infer", image, image, "b.zarr"), znn("infer", "run", image, wrong)]
         server.fault = lambda _, path: 500 if "0.0.0" in path else None
         results.append(znn("info", image))
-        assert all(each.exit_code for each in results[5:])
+        assert all(each.exit_code for each in results[len(commands) :])
         assert public(image) in Path("run/config.toml").read_text()
     texts = [each.output.replace("\n", "").encode() for each in results]
     for text in (*texts, *(path.read_bytes() for path in Path().rglob("*") if path.is_file())):
