@@ -110,7 +110,7 @@ def common_voxel_size(images: Sequence[Volume]) -> tuple[float, ...] | None:
     for name, size in known.items():
         if not np.allclose(size, median, rtol=0.1, atol=0):
             raise InputError(
-                f"{name} has voxels of {voxel_text(size)}, but the images' median is {voxel_text(median)}. "
+                f"{name} has voxels of {voxel_text(size)}, but the images' median is {voxel_text(median.tolist())}. "
                 "Resample it, or give one --voxel-size to train on them as they are."
             )
     return tuple(median.tolist())

@@ -65,7 +65,7 @@ class Pipeline:
     def spacing(self) -> Vector | None:
         """The z,y,x spacing from which the model resamples the volume, if it does. It may come from another file."""
         step = next((step for step in self.model.before if isinstance(step, Resample)), None)
-        return step and own_spacing(self.volume, step.spacing_from, self.options.voxel_size is not None)
+        return own_spacing(self.volume, step.spacing_from, self.options.voxel_size is not None) if step else None
 
     @property
     def nbytes(self) -> int:
