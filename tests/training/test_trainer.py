@@ -77,8 +77,8 @@ def test_new_values_keep_the_units_of_the_network():
 @pytest.mark.parametrize(
     ("first", "second"),
     [
-        ({}, {"rate": 0.01}),
-        ({"rate": 0.01}, {}),
+        ({}, {"rate": 0.003}),
+        ({"rate": 0.003}, {}),
         ({}, {"label": OTHER}),
         ({"holdout": 0.2}, {"val_image": IMAGE, "val_label": TWO}),
     ],
