@@ -104,7 +104,7 @@ def test_a_mistake_or_a_dry_run_leaves_the_earlier_run_in_place(cell, tmp_path, 
     earlier, text = cell(), (tmp_path / "run/config.toml").read_text()
     with pytest.raises(InputError, match="nothing to learn"):
         cell(label=TWO * 0)
-    cell(rate=0.01, dry_run=True)
+    cell(rate=0.003, dry_run=True)
     assert same_weights(load_model("run"), earlier) and (tmp_path / "run/config.toml").read_text() == text
 
 
