@@ -10,6 +10,7 @@ import numpy as np
 from ...datasets.augment import Augmenter
 from ...datasets.binning import binned_example
 from ...datasets.box import Box, sizes_text, triple
+from ...datasets.geometry import voxel_text
 from ...datasets.labels import listed
 from ...datasets.sampling import Sampler
 from ...datasets.sections import SINGLE_PICTURES, is_sectioned
@@ -74,7 +75,7 @@ class TrainingPlan:
         config, model, network = self.config, self.model, self.model.network
         meaning = f", label values {listed(list(model.classes))}" if model.classes else ""
         meaning += "".join(f" ({','.join(map(str, offset))})" for offset in model.offsets or ())
-        size = f"voxels of {_lengths(model.voxel_size)}" if model.voxel_size else "voxel size unknown"
+        size = f"voxels of {voxel_text(model.voxel_size)}" if model.voxel_size else "voxel size unknown"
         labelled = sum(example.index.weights.sum() for example in data.training)
         scored = [
             f"{example.labels.volume.name} on {example.image.name} ({box.shift(example.offset)})"
@@ -105,11 +106,6 @@ class TrainingPlan:
         if data.parent and not (self.baseline and data.validation):
             facts["Parent"] = "not scored, as " + ("there is no validation" if self.baseline else "its outputs differ")
         return facts
-
-
-def _lengths(nanometres: tuple[float, ...]) -> str:
-    scale, unit = (1e6, "mm") if min(nanometres) >= 1e5 else (1, "nm")
-    return f"{sizes_text(np.divide(nanometres, scale))} {unit}"
 
 
 def plan_training(
