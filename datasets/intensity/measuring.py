@@ -159,7 +159,8 @@ def _section_moments(volume: Volume, fences: Sequence[Range]) -> np.ndarray:
 def _blocks(volume: Volume, boxes: Sequence[Box]) -> Iterator[tuple[Box, np.ndarray]]:
     """Yield each box with its c,z,y,x voxels, which are finite."""
     is_long = sum(box.size for box in boxes) > specimen.WHOLE_VOLUME
-    for done, (box, voxels) in enumerate(zip(boxes, volume.read_each(boxes), strict=True), 1):
-        yield box, check_finite(voxels, volume.name, box)
+    reads = volume.read_each(boxes)  # Not zipped with the boxes, which would hold each block a turn longer.
+    for done, box in enumerate(boxes, 1):
+        yield box, check_finite(next(reads), volume.name, box)
         if is_long:
             advance("Looking for the specimen", done, len(boxes))

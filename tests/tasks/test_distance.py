@@ -72,7 +72,7 @@ def test_a_run_learns_distances_that_segment_and_eval_understand(znn, tmp_path):
     small = {"widths": (8,), "patch": (12, 24, 24), "batch": 2, "augment": ("flip",), "rate": 0.02, "threads": 1}
     model = train(**data, **small, task="distance", zero="background", steps=80, out=run)
     assert (Model.load(run / "model.h5").version, model.details["validation"]["f1"]) == (2, 1)
-    assert "green inside objects" in (run / "report.html").read_text()
+    assert "data:image/png" in (run / "report.html").read_text()
     predict(model, image, out)
     assert evaluate(out, ids)["f1"] == 1
     assert znn("segment", out, tmp_path / "objects.h5", "--task", "distance").exit_code == 0

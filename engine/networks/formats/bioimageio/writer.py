@@ -72,7 +72,7 @@ class PackageWriter:
         for name, voxels in ("test_input.npy", image), ("test_output.npy", result):
             np.save(stream := BytesIO(), voxels[None] if "z" in self.space else voxels[None, :, 0])
             files[name] = stream.getvalue()
-        yaml = YAML(typ="safe", pure=True)
+        yaml: Any = YAML(typ="safe", pure=True)
         yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = False, False
         yaml.version = (1, 2)
         yaml.dump(self._description(files, float(result.max())), text := BytesIO())
