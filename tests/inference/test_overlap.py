@@ -35,7 +35,8 @@ def test_a_block_is_computed_while_the_next_is_read_and_the_last_is_stored(tmp_p
         assert box == boxes[-1] or began["compute", box.start[0] + 1].wait(30)
         return 0
 
-    pipeline = SimpleNamespace(volume=open_volume(np.zeros((5, 1, 1), "f4")))
+    model = SimpleNamespace(network=SimpleNamespace(recurrent=False))
+    pipeline = SimpleNamespace(volume=open_volume(np.zeros((5, 1, 1), "f4")), model=model)
     blocks = Blocks([pipeline], None, None, SimpleNamespace(uint8=False, keep_type=False), None, tmp_path)
     blocks.task = task
     blocks.write(Output(boxes, store, lambda box, *_: recorded.append(box), tmp_path))
