@@ -31,6 +31,8 @@ def change_intensities(rng: Generator, image: np.ndarray, names: Sequence[str], 
             else:
                 for _ in range(rng.integers(2, 10)):
                     _blur(section, np.array([0, 0.3, 0.3]))
+        if "fading" in names and rng.random() < 0.2:
+            _fade(channel, np.exp(rng.uniform(-0.8, 0.55)))
 
 
 def paste_empty_space(
@@ -79,6 +81,14 @@ def _gamma(image: np.ndarray, exponent: float) -> None:
     if span > 0:
         image[:] = np.exp(np.log((image - low) / span + 1e-3) * float(exponent)) * span
         image += mean - image.mean()
+
+
+def _fade(image: np.ndarray, gain: float) -> None:
+    """Dim or brighten an image in place, as depth or uneven lighting does: its darkest grey values stay as they are."""
+    dark = np.quantile(image.ravel()[::37], 0.02)
+    image -= dark
+    image *= gain
+    image += dark
 
 
 def _noise(rng: Generator, shape: tuple[int, ...]) -> np.ndarray:

@@ -26,8 +26,8 @@ FREE = (*LOCAL, "minutes", "steps", "accumulate", "save_every", "profile", "dry_
 """These settings may change when a run resumes, and all others identify it. Volumes may move, but not change."""
 
 Augmentation = Literal[
-    "flip", "transpose", "rotate", "scale", "elastic", "intensity", "gamma", "noise", "blur", "misalign", "missing",
-    "empty",
+    "flip", "transpose", "rotate", "scale", "elastic", "intensity", "gamma", "fading", "noise", "blur", "misalign",
+    "missing", "empty",
 ]  # fmt: skip
 LossName = Literal["square", "square-square", "binomial", "softmax", "dice"]
 

@@ -296,7 +296,7 @@ def _augmentations(
     """Choose the augmentations for patches of `depth` sections. `posed` says that all volumes lie the same way."""
     asked = data.settings["augment"]
     if asked is None:
-        unsuited = ("transpose", "empty") if posed else ()
+        unsuited = ("transpose", "fading", "empty") if posed else ()
         return tuple(name for name in task.augmentations(data, symmetries, depth) if name not in unsuited)
     if symmetries and symmetries.is_directional and "rotate" in asked and not task.has_classes:
         raise InputError(

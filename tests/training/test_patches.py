@@ -114,6 +114,15 @@ def test_each_augmentation_has_an_effect(name):
     assert any(np.abs(patches[n].image[0] - image).max() > 0.01 for n in range(40))
 
 
+def test_fading_dims_and_brightens_objects_but_keeps_the_dark_ground():
+    cells = np.random.default_rng(0).random((8, 8, 8)) < 0.3
+    patches = sampler(example(4.0 * cells - 1, cells), ClassTargets(1), (8, 8, 8), ("fading",))
+    images = np.array([patches[n].image[0] for n in range(200)])
+    gains = (images[:, cells].mean(axis=1) + 1) / 4
+    assert np.allclose(images[:, ~cells], -1)
+    assert 0.44 < gains.min() < 0.55 and 1.5 < gains.max() < 1.75 and 0.7 < np.mean(gains == 1) < 0.9
+
+
 def test_a_constant_image_gives_no_nan():
     patches = sampler(example(np.zeros((8, 8, 8)), numbered((8, 8, 8))), ValueTargets(1), (8, 8, 8), EVERY)
     assert all(np.isfinite(patches[n].image).all() for n in range(30))

@@ -115,7 +115,7 @@ class Task(ABC):
     def augmentations(self, data: TaskData, symmetries: Symmetries | None, depth: int) -> tuple[str, ...]:
         """Return the default augmentations for patches of `depth` sections."""
         sections = ("misalign", "missing") if is_sectioned(data.spacing) and depth > 1 else ()
-        warps, looks = ("rotate", "scale", "elastic"), ("intensity", "gamma", "noise", "blur")
+        warps, looks = ("rotate", "scale", "elastic"), ("intensity", "gamma", "fading", "noise", "blur")
         counts = data.examples[0].index.counts()
         has_background = counts[min(counts)] > sum(counts.values()) / 2
         return ("flip", "transpose", *warps, *looks, *sections, *["empty"] * has_background)
