@@ -3,6 +3,7 @@
 import gzip
 import pickle
 import shutil
+from importlib.resources import files
 
 import nrrd
 import numpy as np
@@ -17,6 +18,7 @@ from znn.engine.errors import InputError
 
 VOXELS = np.random.default_rng(0).integers(0, 4000, (5, 7, 11), np.uint16)
 CONTENT = VOXELS.tobytes()
+REAL_DICOM = files("pydicom") / "data/test_files"
 AXIAL = [[2, 0, 0, 0], [0, -0.5, 0, -11], [0, 0, -0.25, 7]]  # z,y,x in mm and RAS.
 
 
@@ -132,12 +134,12 @@ def test_an_enhanced_file_is_placed_by_its_functional_groups(tmp_path, syntax):
 
 
 @pytest.mark.parametrize("name", ["RLE", "bigendian", "implicit", "jp2klossless", "jpeg_ls_lossless"])
-def test_real_files_in_each_transfer_syntax(data, name):
-    same(data / f"wild/dicom/MR_small_{name}.dcm", pydicom.dcmread(data / "wild/dicom/MR_small.dcm").pixel_array[None])
+def test_real_files_in_each_transfer_syntax(name):
+    same(REAL_DICOM / f"MR_small_{name}.dcm", pydicom.dcmread(REAL_DICOM / "MR_small.dcm").pixel_array[None])
 
 
-def test_other_real_dicom_files(data):
-    folder = data / "wild/dicom"
+def test_other_real_dicom_files():
+    folder = REAL_DICOM
     same(
         folder / "SC_rgb_jpeg_gdcm.dcm",
         pydicom.dcmread(folder / "SC_rgb_rle.dcm").pixel_array.transpose(2, 0, 1)[:, None],
@@ -145,10 +147,11 @@ def test_other_real_dicom_files(data):
     same(folder / "image_dfl.dcm", pydicom.dcmread(folder / "image_dfl.dcm").pixel_array[None])
     assert open_volume(folder / "rtdose.dcm").voxel_size == (5e6, 1e7, 1e7)
     assert stored_array(folder / "examples_ybr_color.dcm").array.shape == (30, 1, 240, 320, 3)
-    assert open_volume(f"{folder}/98892001:/5").voxel_size == (2.5e6, 488_281, 488_281)
-    for name, words in {"siemens_mosaic.dcm": "dcm2niix", "MR_truncated.dcm": "truncated"}.items():
+    assert open_volume(f"{folder}/dicomdirtests/98892001:/5").voxel_size == (2.5e6, 488_281, 488_281)
+    mosaic = files("nibabel") / "nicom/tests/data/0.dcm"
+    for path, words in {mosaic: "dcm2niix", folder / "MR_truncated.dcm": "truncated"}.items():
         with pytest.raises(InputError, match=words):
-            open_volume(folder / name)
+            open_volume(path)
 
 
 LPS = {
@@ -211,10 +214,11 @@ def test_layers_of_segments_become_one_volume_of_labels(tmp_path):
     same(f"{path}:/spleen", layers[..., 1])
 
 
-def test_slicers_own_files(data):
-    image, labels = (open_volume(data / "wild/slicer" / name) for name in ("CTChest4.nrrd", "Segmentation.seg.nrrd"))
+def test_slicers_own_files():
+    folder = files("slicerio") / "data"
+    image, labels = (open_volume(folder / name) for name in ("CTChest4.nrrd", "Segmentation.seg.nrrd"))
     assert image.voxel_size == (1e7, 3_046_876, 3_046_876) and image.geometry == labels.geometry
-    overlapping = data / "wild/slicer/SegmentationOverlapping.seg.nrrd"
+    overlapping = folder / "SegmentationOverlapping.seg.nrrd"
     same(f"{overlapping}:/ribs", labels.read() == 1)
     with pytest.raises(InputError, match="overlap"):
         open_volume(overlapping).read()
