@@ -7,12 +7,13 @@ image = normalized(other, intensities)                  # a float32 Volume that 
 """
 
 from .matching import at_scale_of, differences, matched, typical, warn_of_drift
-from .measuring import DEFAULT_RULE, RULES, check_rule, measure
+from .measuring import DEFAULT_RULE, RULES, STANDARDISING, check_rule, measure
 from .normalizing import Intensities, check_finite, normalized
 
 __all__ = [
     "DEFAULT_RULE",
     "RULES",
+    "STANDARDISING",
     "Intensities",
     "at_scale_of",
     "check_finite",

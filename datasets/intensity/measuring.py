@@ -19,6 +19,7 @@ from .windows import WINDOW, windows_of
 
 DEFAULT_RULE = "structure"  # As "content", but with uneven sections levelled, and then `matched` to a model's images.
 _FRAMELESS = (DEFAULT_RULE, "content")  # As "standard", but without constant sections and borders.
+STANDARDISING = (*_FRAMELESS, "standard", "section")  # These give a mean near 0 and a standard deviation near 1.
 RULES = (*_FRAMELESS, "none", "standard", "section", "unit", "symmetric", "percentile")
 _Rule = str | tuple[float, float]
 _PERCENTILES = (1, 99.8)

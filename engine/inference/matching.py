@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ...datasets.box import Triple, sizes_text, triple
 from ...datasets.geometry import voxel_text
-from ...datasets.intensity import RULES, check_rule
+from ...datasets.intensity import RULES, STANDARDISING, check_rule
 from ...datasets.volume import Volume
 from ..base.options import Chosen
 from ..base.progress import log
@@ -56,6 +56,9 @@ def prepared(model: Model, options: Chosen) -> Model:
         )
     if options.output_function and not has_own_output:
         network = with_probabilities(network, options.output_function)
+    if options.normalize == "none" and model.normalize in STANDARDISING:  # The volume must be standardised already.
+        channels = model.image_channels
+        model = replace(model, intensities={"mean": [0.0] * channels, "std": [1.0] * channels})
     model = replace(model, network=network, normalize=options.normalize or model.normalize)
     if model.normalize is None and not model.before:
         raise InputError(

@@ -142,6 +142,14 @@ def test_statistics_come_from_the_whole_volume():
     close(predict(PLAIN, image, normalize="section", tile=(3, 13, 5)), want)
 
 
+def test_without_its_rule_a_model_expects_a_standardised_image(caplog):
+    model = replace(PLAIN, normalize="standard", intensities={"mean": [120.0], "std": [30.0]})
+    close(predict(model, IMAGE, normalize="none"), plain(IMAGE))
+    assert "far from" not in caplog.text
+    predict(model, 120 + 30 * IMAGE, normalize="none")
+    assert "far from" in caplog.text
+
+
 def test_less_memory_means_more_tiles_and_the_same_result(tmp_path, caplog):
     caplog.set_level(logging.INFO)
     image = np.random.default_rng(1).standard_normal((61, 93, 101), np.float32)
