@@ -169,7 +169,8 @@ def test_chunks_and_samples_are_asked_for_side_by_side(tmp_path):
     with Server(serving(tmp_path)) as server:
         for read in (lambda volume: [volume.read()], lambda volume: volume.read_each(volume.box.blocks((4, 10, 12)))):
             volume, everyone = open_volume(f"http://{HOST}:{server.port}/a.zarr"), Barrier(8, timeout=20)
-            server.fault = lambda *_, everyone=everyone: everyone.wait() < 0
+            # Only chunks end in a digit. Requests for other formats' headers may still be on their way.
+            server.fault = lambda _, path, everyone=everyone: path[-1].isdigit() and everyone.wait() < 0
             assert sum(int(each.sum()) for each in read(volume)) == VOXELS.sum()
             server.reset()
 
