@@ -1,7 +1,7 @@
 """Files that the first release stored. The archives in fixtures/ are never made again: mend the code, not them."""
 
 import json
-import tarfile
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -23,8 +23,7 @@ def unpacked(tmp_path, monkeypatch):
     """The archives hold plain files. They are packed because HDF5 spends 2 kB on each array, however small."""
     monkeypatch.chdir(tmp_path)
     for archive in FIXTURES.glob("format-1-*.tar.xz"):
-        with tarfile.open(archive) as file:
-            file.extractall(filter="data")
+        shutil.unpack_archive(archive)
 
 
 def holds(whole, part):

@@ -1,7 +1,7 @@
 """Files as the first release with format 2 stored them. They are never made again: mend the code, not the files."""
 
 import json
-import tarfile
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +22,7 @@ def test_a_model_of_vectors_opens_whole():
 
 
 def test_a_binned_model_that_matches_contrast_gives_what_it_did(tmp_path):
-    with tarfile.open(Path(__file__).parent / "fixtures" / "format-2-binned.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(Path(__file__).parent / "fixtures" / "format-2-binned.tar.xz", tmp_path)
     model, stored = load_model(tmp_path / "binned.h5"), np.load(tmp_path / "binned.npz")
     assert (model.version, model.normalize, model.fingerprint()[:16]) == (2, "structure", "611808c25523a787")
     prediction = predict(model, stored["image"], threads=1)
@@ -32,8 +31,7 @@ def test_a_binned_model_that_matches_contrast_gives_what_it_did(tmp_path):
 
 
 def test_a_cascade_with_every_step_gives_what_it_did(tmp_path, znn):
-    with tarfile.open(Path(__file__).parent / "fixtures" / "format-2-steps.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(Path(__file__).parent / "fixtures" / "format-2-steps.tar.xz", tmp_path)
     model, stored = load_model(tmp_path / "steps.h5"), np.load(tmp_path / "steps.npz")
     assert (model.version, model.fingerprint()[:16]) == (2, "054a0851a8bf8c3a")
     probabilities = predict(model, stored["image"], voxel_size="2,1,1.25mm", labels=False)
@@ -49,8 +47,7 @@ def test_a_cascade_with_every_step_gives_what_it_did(tmp_path, znn):
 def interrupted(tmp_path, monkeypatch):
     """The state in the checkpoint of the run that `COMMAND` began, which is unpacked in the current folder."""
     monkeypatch.chdir(tmp_path)
-    with tarfile.open(Path(__file__).parent / "fixtures" / "format-2-run.tar.xz") as archive:
-        archive.extractall(filter="data")
+    shutil.unpack_archive(Path(__file__).parent / "fixtures" / "format-2-run.tar.xz")
     return load_state("run/checkpoint.h5")
 
 

@@ -9,9 +9,9 @@ import os
 import random
 import re
 import resource
+import shutil
 import signal
 import sys
-import tarfile
 import tempfile
 import traceback
 from io import BytesIO
@@ -325,8 +325,7 @@ def is_read(case, action, argument):
 def main(first, count, *formats):
     logging.disable()
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
-    with tarfile.open(Path(__file__).parents[2] / "fixtures" / "format-1-models.tar.xz") as archive:
-        archive.extractall(filter="data")
+    shutil.unpack_archive(Path(__file__).parents[2] / "fixtures" / "format-1-models.tar.xz")
     Path("good.znn").write_text(ZNN)
     Path("data.spec").write_text(SPEC)
     np.save("volume.npy", np.ones((2, 9, 9), np.uint8))
