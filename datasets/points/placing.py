@@ -172,7 +172,7 @@ def _distinct(readings: Iterator[_Reading]) -> list[_Reading]:
 
 def _is_inside(points: np.ndarray, image: Volume) -> np.ndarray:
     """Tell which points lie in the image. In a section, ImageJ's fractions run up to the far edge of the last pixel."""
-    return ((points >= -0.5) & (points < np.subtract(image.box.shape, (0.5, 0, 0)))).all(axis=1)
+    return np.all((points >= -0.5) & (points < np.subtract(image.box.shape, (0.5, 0, 0))), axis=1)
 
 
 def _choose(table: PointTable, readings: Sequence[_Reading], image: Volume) -> _Reading:

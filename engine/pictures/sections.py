@@ -44,7 +44,7 @@ def draw_view(view: View, has_caption: bool = False) -> Image.Image:
     known = (
         np.ones(view.truth.shape[-3:], bool)
         if view.mask is None
-        else view.mask.reshape(-1, *view.mask.shape[-3:]).any(axis=0)
+        else np.any(view.mask.reshape(-1, *view.mask.shape[-3:]), axis=0)
     )
 
     def placed(voxels: np.ndarray, mask: np.ndarray | None = None) -> Placed:
