@@ -33,6 +33,10 @@ from .validation import LEVELS, ScoredPart, Scores, Validation, ValidationData, 
 
 MIN_SIZES = (0, 10, 20, 40, 80, 150, 300, 600, 1200)  # Candidates for min_size, in voxels.
 PEAK_SHARES = (0.85, 0.7, 0.55, 0)  # Candidates for min_peak, as shares of the surest voxel of all.
+# A network that is sure of true objects is also fairly sure of false ones. So the first candidate is higher if it can
+# be: it allows this many times the doubt (1 minus the peak) of a typical true object, and at least LEAST_DOUBT.
+DOUBT_FACTOR = 15
+LEAST_DOUBT = 0.02
 MERGE_WEIGHT = 1.25  # A small block shows fewer false merges than a large volume suffers.
 # Sections that are scored one by one show no errors along z. So where they are joined by overlap, the threshold starts
 # from this, and each unit that it moves must gain a bit of VOI.
@@ -76,19 +80,19 @@ def _tuned(data: ValidationData, folder: str) -> Validation:
     parts, offsets = data.parts, data.offsets or NEAREST
     overlap = "overlap" in data.forced or (bool((data.kept or {}).get("overlap")) and not joins_sections(offsets))
     sections = "sections" in data.forced or not (overlap or joins_sections(offsets))
-    flat, background, peak = is_sectioned(data.spacing) or sections or overlap, 0.0, 0.0
+    flat, background, peaks = is_sectioned(data.spacing) or sections or overlap, 0.0, [0.0]
     share = np.sum([background_share((part.truth == 0) & part.known) * part.known.size for part in parts])
     if share >= HAS_BACKGROUND * sum(part.known.sum() for part in parts):
         inside = [voxel_affinities(part.prediction, offsets, flat) for part in parts]
         background = best_level(inside, [part.truth != 0 for part in parts], parts)
-        peak = max(float(values.max()) for values in inside)
+        peaks = _min_peaks(inside, parts)
     sizes = np.concatenate([_true_sizes(part) for part in parts])
     typical = typical_size(sizes) if len(sizes) else 1.0
     # Blobs do best with one seed each, and tangled cells with many.
     smoothing = float(np.clip(np.cbrt(typical) / 8, 1, MOST_SMOOTHING).round(2)) if background else 1.0
     method = Watershed(overlap_offsets(offsets) if overlap else offsets, background, smoothing, flat, sections)
     scores = _mean_scorer(data, method, overlap, LEVELS[0], folder)
-    best = _best_f1(scores, len(sizes), typical, peak, overlap) if background else _best_voi(scores, overlap)
+    best = _best_f1(scores, len(sizes), typical, peaks, overlap) if background else _best_voi(scores, overlap)
     fixed = {"background": background, "smoothing": smoothing, "flat": flat}
     fixed |= {"sections": True} if sections else {"overlap": True} if overlap else {}
     return Validation("f1" if background else "voi", scores(**best), best | fixed)
@@ -114,6 +118,22 @@ def _true_sizes(part: ScoredPart) -> np.ndarray:
     return ids.count[ids.truth != 0]
 
 
+def _min_peaks(inside: Sequence[np.ndarray], parts: Sequence[ScoredPart]) -> list[float]:
+    """List the candidates for the least peak, highest first, from each voxel's mean affinity in each part."""
+    voxel_peaks = []  # For each voxel of a true object, that object's peak.
+    for values, part in zip(inside, parts, strict=True):
+        is_true = (part.truth != 0) & part.known
+        ids, owners = np.unique(part.truth[is_true], return_inverse=True)
+        peaks = np.zeros(len(ids), values.dtype)
+        np.maximum.at(peaks, owners, values[is_true])
+        voxel_peaks.append(peaks[owners])
+    true_peaks, highest = np.concatenate(voxel_peaks), max(float(values.max()) for values in inside)
+    doubt = 1 - float(np.median(true_peaks)) if len(true_peaks) else 1
+    strict = round(1 - max(DOUBT_FACTOR * doubt, LEAST_DOUBT), 3)
+    usual = [round(highest * share, 3) for share in PEAK_SHARES]
+    return [strict, *usual] if strict > usual[0] else usual
+
+
 def _best_voi(scores: Callable[..., Scores], overlap: bool) -> dict[str, Any]:
     """Choose the threshold by VOI. That hardly sees small objects, so F1 has a say in the least size."""
 
@@ -126,11 +146,13 @@ def _best_voi(scores: Callable[..., Scores], overlap: bool) -> dict[str, Any]:
     return {"threshold": threshold, "min_size": min_size}
 
 
-def _best_f1(scores: Callable[..., Scores], objects: int, typical: float, peak: float, overlap: bool) -> dict[str, Any]:
+def _best_f1(
+    scores: Callable[..., Scores], objects: int, typical: float, peaks: list[float], overlap: bool
+) -> dict[str, Any]:
     """Choose settings by F1. That is coarse for few objects, so each step from the usual must earn half a match."""
     candidates: dict[str, list[float]] = {
         "min_size": [round(typical * SPECK / 2**halvings) for halvings in range(7)] + [0],
-        "min_peak": [round(peak * share, 3) for share in PEAK_SHARES],
+        "min_peak": peaks,
     }
     best = {name: values[0] for name, values in candidates.items()}
 
