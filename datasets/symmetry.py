@@ -11,7 +11,7 @@ from itertools import permutations, product
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
+import scipy  # It loads `ndimage` at its first use, which most predictions never reach.
 
 from .box import Box, Triple, triple
 from .examples import Example
@@ -180,9 +180,9 @@ def _samples(examples: Sequence[Example], spacing: Sequence[float]) -> Iterator[
         voxels = rng.permutation(np.argwhere(known))[:SAMPLES]
         image = example.normalized.read(box.shift(example.offset).grow(margin))[:IMAGE_CHANNELS].astype(np.float32)
         # Local contrast shows textures and edges, which no linear filter of the brightness does.
-        contrast = np.abs(image - ndimage.uniform_filter(image, (1, *(steps[1] | 1))))
+        contrast = np.abs(image - scipy.ndimage.uniform_filter(image, (1, *(steps[1] | 1))))
         seen = [
-            _at_stencil(ndimage.uniform_filter(channel, step | 1), voxels + margin, step)
+            _at_stencil(scipy.ndimage.uniform_filter(channel, step | 1), voxels + margin, step)
             for channel in (*image, *contrast)
             for step in steps
         ]

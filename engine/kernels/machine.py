@@ -1,7 +1,7 @@
 """The vector width and cache sizes of this computer, for the generators and the cost model."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -40,7 +40,7 @@ class Vectors:
     dtype: str
     size: int  # The bytes in one vector.
 
-    @property
+    @cached_property
     def item(self) -> int:
         """The size of one number, in bytes."""
         return np.dtype(self.dtype).itemsize

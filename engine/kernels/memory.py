@@ -76,11 +76,11 @@ class Workspace:
         self.vectors, self.threads, self.scratch, self.profile = vectors, threads, scratch, profile
         self.slots = threads * SLOTS_PER_THREAD
         self.clocks: list[tuple[object, np.ndarray]] = []
-        self._held: list[np.ndarray] = []
+        self._held: list[object] = []
 
-    def hold(self, array: np.ndarray) -> int:
-        """Keep an array alive for as long as the plan, and return its address."""
-        self._held.append(array)
+    def hold(self, array: np.ndarray, owner: object = None) -> int:
+        """Keep an array, and any `owner` of what it points to, alive as long as the plan, and return its address."""
+        self._held += array, owner
         return address(array)
 
     def table(self, rows: object) -> int:

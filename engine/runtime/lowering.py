@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
 from ..kernels.conv.launches import WeightCache
-from ..kernels.conv.schedule import Schedule
+from ..kernels.conv.schedule import Problem, Schedule
 from ..kernels.epilogue import Epilogue
 from ..kernels.epilogue_code import Instruction
 from ..kernels.memory import Workspace
@@ -20,6 +21,12 @@ from ..ops.reduction import ReduceMoments, ReduceSum
 from .fusion import FusedGroup
 from .planning import StaticPlan
 from .slabs import SlabStep, with_planes
+
+
+@lru_cache(256)
+def _applied(schedule: Schedule, problem: Problem) -> Schedule:
+    """Return a schedule for another problem. Equal slabs share one, and so the sizes that it has worked out."""
+    return replace(schedule, problem=problem)
 
 
 class Lowering:
@@ -80,7 +87,7 @@ class Lowering:
 
     def schedule(self, node: Node) -> Schedule:
         group = self._fusion.home[node]
-        return replace(self._plan.schedules[group], problem=self._plan.problem(group, self._spans[group]))
+        return _applied(self._plan.schedules[group], self._plan.problem(group, self._spans[group]))
 
     def weight_cache(self, node: Node) -> WeightCache | None:
         return self._plan.program.constants.get(node)

@@ -1,7 +1,7 @@
 """The axes along which a model's predictions may be flipped, and what each flip does to the channels."""
 
 import numpy as np
-from scipy import ndimage
+import scipy  # It loads `ndimage` at its first use, which most predictions never reach.
 
 from ....datasets.symmetry import Rule
 from ... import ops
@@ -39,7 +39,7 @@ def _probed(model: Model, axes: list[int], settings: Settings) -> list[Rule | No
     network: Network = model.network
     shape = model.patch or network.geometry.input_shape(PROBE)
     noise = np.random.default_rng(0).standard_normal((4, network.input_channels, *shape))
-    noise = ndimage.gaussian_filter(noise, (0, 0, 2, 2, 2), mode="wrap")
+    noise = scipy.ndimage.gaussian_filter(noise, (0, 0, 2, 2, 2), mode="wrap")
     noise /= noise.std()
     program = Program({"output": network.build(ops.variable("image", noise.shape)).output}, settings)
 

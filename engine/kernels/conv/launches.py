@@ -15,7 +15,15 @@ from ..threads import Launch, LaunchList
 from .depthwise import depthwise
 from .jobs import ALL, INPUT, MULTIPLY, OUTPUT, ConvJob, MergeJob, Panel, Part, ThreadAreas, Tiles, WeightsJob
 from .pipeline import merge_routine, tiles_routine, weights_routine
-from .products import dense_steps, gradient_products, panel_place, phases, tensor_prefetches, value_products
+from .products import (
+    ProductTable,
+    dense_steps,
+    gradient_products,
+    panel_place,
+    phases,
+    tensor_prefetches,
+    value_products,
+)
 from .schedule import Schedule
 from .stencil import OUTPUT_SPAN
 from .transform import Transform
@@ -88,6 +96,10 @@ class _JobBuilder:
             voxel=s.output_voxel if out else s.input_voxel, ahead=s.output_tile[2],
         ))  # fmt: skip
 
+    def _products(self, table: ProductTable) -> int:
+        """Return the address of a table's records, which then last as long as the plan."""
+        return self.workspace.hold(table.words, owner=table)
+
     def _weights_launch(self, tensor: Strided, buffer: int, transform: int, code: int = 0, table: int = 0) -> Launch:
         s, workspace, (z, y, x) = self.s, self.workspace, self.s.problem.taps
         panels = [] if s.direct else [Panel(*panel_place(s, panel), len(panel), panel.start) for panel in s.panels]
@@ -134,15 +146,15 @@ class _JobBuilder:
         if s.direct and targets and not s.problem.gradient:
             prefetches, written = tensor_prefetches(s, (), targets, self.job.tiles_x)
             store_prefetches = workspace.table(prefetches)
-        products = value_products(s, workspace, self.prefetched, written)
+        products = value_products(s, self.prefetched, written)
         if s.in_place:
             steps = tuple(step * gap for step, gap in zip(self.source[0].strides[2:], self.gaps, strict=True))
-            in_place = workspace.table(value_products(s, workspace, self.prefetched, written, steps))
+            in_place = self._products(value_products(s, self.prefetched, written, steps))
         z, y, x = dense_steps(s.output_tile, s.result_voxel if s.direct else size)
         ahead = 0 if written else 2 * s.output_tile[2]
         code, table, finish = value.epilogue.bind(workspace, slots, self.gaps, ahead, scattered=True)
         self.job = self.job._replace(
-            weights=weights, products=workspace.table(products), in_place=in_place, product_count=len(products),
+            weights=weights, products=self._products(products), in_place=in_place, product_count=len(products),
             store_prefetches=store_prefetches, results=self._tiles("results", self._transform("output", back=True)),
             vectors=s.panels[-1].stop, tile_z=z, tile_y=y, tile_x=x,
             tile_vector=size if s.direct else prod(s.output_tile) * size, epilogue=code, epilogue_table=table,
@@ -152,10 +164,10 @@ class _JobBuilder:
     def add_gradient(self, gradient: GradientOperands, sets: int) -> None:
         """Make the job compute the weight gradient, in this many sets of partial sums."""
         s, workspace, sums = self.s, self.workspace, self.areas["sums"]
-        products = gradient_products(s, workspace, 0 if s.problem.value else self.prefetched)
+        products = gradient_products(s, 0 if s.problem.value else self.prefetched)
         self.job = self.job._replace(
             output_gradient=self._tiles("output_gradient", self._transform("output"), gradient.output_gradient),
-            gradients=workspace.table(products), gradient_count=len(products),
+            gradients=self._products(products), gradient_count=len(products),
             sums=sums, sums_step=0 if s.shared else s.weights_bytes,
         )  # fmt: skip
         if sets > 1:

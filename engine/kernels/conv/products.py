@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..machine import LINE, SHARED_CACHE_SHARE
-from ..memory import Workspace, address, strides
+from ..memory import address, strides
 from .gemm import Product, gemm, row_table
 from .jobs import Prefetch
 from .microkernels import Microkernel, NarrowMicrokernel, PairedRowsMicrokernel
@@ -23,6 +23,24 @@ class Phase(NamedTuple):
     depth: np.ndarray  # The byte offset within a window of each tap and channel.
     results: np.ndarray  # The byte offset of each output in the results.
     taps: tuple[slice, ...]  # The taps that these outputs use, along z, y and x.
+
+
+class ProductTable:
+    """The `Product` records of one point, as `words`, with the offset tables to which they point."""
+
+    def __init__(self) -> None:
+        self.words = np.empty((0, len(Product._fields)), np.int64)
+        self._offsets: list[np.ndarray] = []
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def add(self, product: Product, **offsets: np.ndarray) -> None:
+        """Append a product, whose named fields become the addresses of these tables."""
+        tables = {name: np.ascontiguousarray(table, np.int64) for name, table in offsets.items()}
+        self._offsets += tables.values()
+        product = product._replace(**{name: address(table) for name, table in tables.items()})
+        self.words = np.vstack([self.words, np.array(product, np.int64)])
 
 
 def dense_steps(sizes: Sequence[int], item: int) -> tuple[int, int, int]:
@@ -79,10 +97,10 @@ def _direct_prefetches(s: Schedule, microkernel: Microkernel) -> tuple[int, int,
     return microkernel.columns, 0, -(-microkernel.rows(s.vectors) * microkernel.run * s.vectors.item // LINE)
 
 
-def _completed(
-    s: Schedule, workspace: Workspace, p: Product, panel: range, phase: Phase, kernel: Microkernel, ahead: Sequence[int]
-) -> Product:
-    """Add the routine, tables and prefetch rates to a product. Each stream spreads its bytes `ahead` over a block."""
+def _add(
+    s: Schedule, table: ProductTable, p: Product, panel: range, phase: Phase, kernel: Microkernel, ahead: Sequence[int]
+) -> None:
+    """Add a product with its routine and offsets. Each prefetch stream spreads its bytes `ahead` over a block."""
     adjacent = kernel == Microkernel(1) and _in_pairs(phase.rows, 4) and _in_pairs(phase.results, s.vectors.size)
     if adjacent and s.vectors.item == 4:
         kernel, p = PairedRowsMicrokernel(1), p._replace(rows=p.rows // 2)
@@ -92,21 +110,18 @@ def _completed(
     weights, tiles, tensor = (min(-(-size // steps), n * LINE) for size, n in zip(ahead, prefetches, strict=True))
     narrow = isinstance(kernel, NarrowMicrokernel)
     vectors = s.vectors.narrowed(kernel.run * s.result_voxel // s.vectors.item) if narrow else s.vectors
-    return p._replace(
-        code=gemm(vectors, kernel, prefetches), weights_rate=weights, tiles_rate=tiles, tensor_rate=tensor,
-        a_rows=workspace.table(row_table(phase.rows)), c_rows=workspace.table(row_table(phase.results)),
-        a_depth=workspace.table(phase.depth[:: kernel.run] + s.problem.depthwise * panel.start * s.item),
-    )  # fmt: skip
+    p = p._replace(code=gemm(vectors, kernel, prefetches), weights_rate=weights, tiles_rate=tiles, tensor_rate=tensor)
+    depth = phase.depth[:: kernel.run] + s.problem.depthwise * panel.start * s.item
+    table.add(p, a_rows=row_table(phase.rows), c_rows=row_table(phase.results), a_depth=depth)
 
 
-def value_products(
-    s: Schedule, workspace: Workspace, prefetched: int, written: int, steps: tuple[int, ...] = ()
-) -> list[Product]:
+@lru_cache(256)
+def value_products(s: Schedule, prefetched: int, written: int, steps: tuple[int, ...] = ()) -> ProductTable:
     """Return one point's products of input and weights, one for each phase and panel.
 
     Each prefetches `prefetched` bytes of the input tensor and, if direct, `written` bytes of the output tensor.
     """
-    products: list[Product] = []
+    products = ProductTable()
     start, share = 0, 0 if s.direct else s.block * s.input_row // len(s.panels)
     for phase in phases(s, steps):
         for panel in s.panels:
@@ -117,14 +132,14 @@ def value_products(
                 rows=len(phase.rows) // s.block, steps=len(phase.depth) // kernel.run,
                 next_weights=size, next_tiles=len(products) * share,
             )  # fmt: skip
-            products.append(_completed(s, workspace, p, panel, phase, kernel, (size, share, prefetched)))
+            _add(s, products, p, panel, phase, kernel, (size, share, prefetched))
         start += len(phase.depth) * s.result_voxel
     return products
 
 
-def gradient_products(s: Schedule, workspace: Workspace, prefetched: int) -> list[Product]:
+def gradient_products(s: Schedule, prefetched: int) -> ProductTable:
     """Return one point's products of transposed input and output gradient. Their sums lie by channel, then by tap."""
-    products: list[Product] = []
+    products = ProductTable()
     (phase,), share = phases(s), s.block * s.output_row // len(s.panels)
     rows = phase.depth.reshape(-1, s.problem.channels).T.ravel()
     for panel in s.panels:
@@ -135,7 +150,7 @@ def gradient_products(s: Schedule, workspace: Workspace, prefetched: int) -> lis
             next_weights=size, next_tiles=len(products) * share,
         )  # fmt: skip
         transposed = Phase(rows, phase.rows, np.arange(len(rows)) * step, ())
-        products.append(_completed(s, workspace, p, panel, transposed, kernel, (size, share, prefetched)))
+        _add(s, products, p, panel, transposed, kernel, (size, share, prefetched))
     return products
 
 

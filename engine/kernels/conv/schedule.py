@@ -182,7 +182,7 @@ class Schedule:
         """The bytes that the output channels of one voxel or point take, in whole vectors."""
         return self.vectors.count(self.problem.out[1]) * self.item
 
-    @property
+    @cached_property
     def fold(self) -> int:
         """The number of rows of a direct convolution's weights that share a vector, if it has few output channels."""
         room = self.vectors.lanes // self.vectors.padded(self.problem.out[1])

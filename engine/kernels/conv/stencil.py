@@ -1,7 +1,7 @@
 """The geometry of a convolution along one axis: which inputs each output reads, and how both fall into tiles."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -90,6 +90,7 @@ class Stencil:
         size = self.pattern.outputs(periods)
         return longer * -(-(each + 1) // size) + (self.spacing - longer) * -(-each // size)
 
+    @lru_cache(1024)  # noqa: B019  (The slabs of a tile differ only along z.)
     def tiles(self, periods: int, source: range, target: range, flush: bool = False) -> np.ndarray:
         """Return a table with an `AxisTile` for each tile that covers the outputs in `target`.
 
