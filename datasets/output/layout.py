@@ -78,8 +78,15 @@ class Layout:
         return replace(self, block=block, origin=cells.start)
 
     def chunks(self, usual: Triple) -> tuple[int, ...]:
-        """Return a chunk shape of one channel and about the `usual` sides, which if possible divides a block."""
-        return (1, *map(_chunk_side, self.block, self.box.shape, usual))[-len(self.shape) :]
+        """Return a chunk shape of one channel and about the `usual` sides, which if possible divides a block.
+
+        Blocks of a few sections get chunks as thin, and wider. A deeper chunk would be rewritten by each of its blocks.
+        """
+        is_thin = self.block[0] < min(usual[0] // 4, self.wanted.shape[0])
+        if is_thin:
+            usual = triple(np.clip(self.block, usual, np.multiply(usual, 2)))
+        depth, *section = map(_chunk_side, self.block, self.box.shape, usual)
+        return (1, self.block[0] if is_thin else depth, *section)[-len(self.shape) :]
 
 
 def _chunk_side(block: int, length: int, usual: int) -> int:

@@ -71,7 +71,7 @@ class ZarrWriter(PyramidWriter):
             finest = triple(json.loads((self.scratch / "0/.zarray").read_bytes())["chunks"][-3:])
         except (OSError, ValueError, LookupError, TypeError):
             return False
-        if not all(0 < side <= 2 * usual for side, usual in zip(finest, CHUNK, strict=True)):
+        if not all(0 < side <= 3 * usual for side, usual in zip(finest, CHUNK, strict=True)):
             return False
         self._describe(finest)
         return True

@@ -198,6 +198,17 @@ def test_each_level_is_the_mean_of_the_last_whatever_the_blocks(tmp_path, block,
         want = want.reshape(2, want.shape[1] // 2, 2, -1, 2, want.shape[3] // 2, 2).mean((2, 4, 6))
 
 
+@pytest.mark.parametrize("block", [(1, 383, 400), (3, 400, 400), (2, 200, 80)])
+@pytest.mark.parametrize("name", ["a.h5", "a.zarr", "a.precomputed"])
+def test_thin_blocks_share_no_chunk_along_z_and_resume(tmp_path, name, block):
+    voxels = np.random.default_rng(0).random((1, 9, 400, 400), np.float32)
+    layout = Layout(voxels.shape, voxels.dtype, block)
+    assert {layout.chunks(usual)[1] for usual in [(16, 128, 128), (64, 128, 128), (64, 64, 64)]} == {block[0]}
+    interrupt(tmp_path / name, 2, voxels=voxels, block=block)
+    assert len(write(tmp_path / name, voxels, block)) == len(list(layout.blocks())) - 2
+    np.testing.assert_array_equal(open_volume(tmp_path / name).read(), voxels)
+
+
 @pytest.mark.parametrize("is_direct", [True, False])
 @pytest.mark.parametrize("name", ["a.h5", "a.zarr", "a.tif", "a.nii"])
 def test_chunks_that_end_within_a_page_spare_their_neighbours(tmp_path, monkeypatch, name, is_direct):
