@@ -29,6 +29,7 @@ def test_bench_of_a_network(znn, model, mode, convolutions):
     assert "conv 1×3×3 of 1, add, tanh" in znn("bench", model, "--mode", mode, "--input-shape", "2,9,11").stdout
 
 
+@pytest.mark.slow
 def test_bench_of_convolutions_and_its_plot(znn, monkeypatch, tmp_path):
     for table in ("LAYERS", "SWEEP"):
         monkeypatch.setattr(convolutions, table, [(4, 4, (1, 3, 3), (2, 8, 8))])

@@ -17,6 +17,7 @@ def without_torch(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
 
 
+@pytest.mark.slow
 def test_every_part_gives_its_rows(znn):
     only = "formats/.*tiny|layers/(conv/flat|relu|loss/square)/tiny|commands/(help|.*tiny/api|eval/tiny)"
     only = f"^(?!.*(many|malis|gradcheck|train/(classes|values)))({only})"

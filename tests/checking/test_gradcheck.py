@@ -12,6 +12,7 @@ from znn.engine.ops.pointwise import Pointwise
 SMALL = ((2, 4, 1, 2, 3),)
 
 
+@pytest.mark.slow
 def test_every_op_and_loss_passes(znn):
     result = znn("gradcheck", "--json")
     checks = json.loads(result.stdout)["checks"]

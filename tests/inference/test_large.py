@@ -179,6 +179,7 @@ def test_each_chunk_has_one_writer_whatever_the_first_run_chose(tmp_path_factory
         assert len(chunks) == len(set(chunks)) and sum(box.size for box in output.pending) == region.size
 
 
+@pytest.mark.slow
 def test_a_killed_workers_blocks_are_redone(raw, tmp_path, whole):
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:

@@ -41,6 +41,7 @@ def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
     assert start(tmp_path / "file" / "cache").wait() == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(machine.host_vector_bytes() < 32, reason="needs AVX2")
 @pytest.mark.parametrize(("cpu", "features"), [("generic", ""), ("haswell", "+avx,+avx2,+fma")])
 def test_convolution_compiles_for_a_lesser_cpu(cpu, features):

@@ -50,6 +50,7 @@ def test_all_passes_match_the_reference(algorithm, shape, outputs, taps, geometr
     check(shape, outputs, taps, Settings(algorithm=algorithm), **geometry)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize(
     ("dtype", "vector_bytes"), [("float32", 16), ("float32", 32), ("float32", 64), ("float64", None)]

@@ -76,6 +76,7 @@ def test_trained_n4_gives_the_regression_values(znn, data, tmp_path):
     assert ((got > 0.5) != (label > 0)).mean() == pytest.approx(0.146, abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SHIPPED)
 def test_shipped_network_has_its_field_of_view_and_takes_a_step(data, name):
     network = load_network(data / "znn" / "networks" / f"{name}.znn")
